@@ -1,0 +1,1 @@
+"""The `vmt` command: each module parses arguments, calls one function and prints."""

@@ -1,0 +1,36 @@
+"""Every difference between fairseq hosts and torch versions, each with its reason."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def allow_fairseq_checkpoints() -> None:
+    """Let torch's safe loader, the default from 2.6, read what fairseq saves.
+
+    A checkpoint holds its settings as a Namespace and, after `--eval-bleu`, NumPy numbers.
+    Arrays of objects stay refused.
+    """
+    reconstruct: Any = np.zeros(0).__reduce__()[0]
+    scalar: Any = np.float64(0).__reduce__()[0]
+    # NumPy 2 renamed `core` to `_core`, and a checkpoint may come from either side of that.
+    renamed = [
+        (function, f"numpy.{core}.multiarray.{function.__name__}")
+        for function in (reconstruct, scalar)
+        for core in ("core", "_core")
+    ]
+    dtypes = [type(np.dtype(code)) for code in "?bBhHiIlLqQefd"]
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, *dtypes, *renamed]
+    torch.serialization.add_safe_globals(allowed)
+
+
+def whole_config(part: Any) -> Any | None:
+    """The run's whole configuration, from the part that a task or criterion is given.
+
+    fairseq offers no way to it, but keeps omegaconf's link to the parent. None for a
+    component that a program built by hand.
+    """
+    parent = part.__dict__.get("_parent")
+    return parent if parent is not None and "checkpoint" in parent else None

@@ -1,0 +1,147 @@
+"""Lazy reading of an HDF5 file that holds one (segments, dim) array for each video id."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from vmt_fairseq.errors import InputError
+
+FORMAT_VERSION = 1
+VERSION_ATTRIBUTE = "vmt_format_version"
+EXTRACTION_ATTRIBUTE = "vmt_extraction"
+MAX_VALUES_PER_VIDEO = 2**28
+MEDIA_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".mp4", ".mkv", ".webm", ".mov", ".avi"})
+_METADATA_CACHE_BYTES = 2**20
+
+
+def dataset_name(video_id: str) -> str:
+    """The name under which we store an id: in HDF5 a slash would make a group."""
+    return video_id.replace("/", "%2F")
+
+
+def as_segments(array: np.ndarray, *, name: str) -> np.ndarray:
+    """Bring (D,), (T, D) or (1, T, D) to (T, D), refusing what no model could use."""
+    if array.ndim == 3 and len(array) == 1:
+        array = array[0]
+    if array.ndim not in (1, 2) or array.dtype.kind not in "fiu":
+        raise InputError(
+            f"{name} has shape {array.shape} and type {array.dtype}; "
+            "expected numbers of shape (segments, dim)."
+        )
+    if array.size == 0:
+        raise InputError(f"{name} has no segments (shape {array.shape}). Extract it again.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity. Extract it again.")
+    return np.atleast_2d(array)
+
+
+class FeatureStore(Mapping[str, np.ndarray]):
+    """`store[id]` reads one video's features. A store survives fork and pickling."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self._handle: h5py.File | None = None
+        self._handle_pid = 0
+        version = self._file.attrs.get(VERSION_ATTRIBUTE, FORMAT_VERSION)
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} has feature format {version}. Upgrade vmt-fairseq.")
+
+    @property
+    def _file(self) -> h5py.File:
+        if self._handle is None or self._handle_pid != os.getpid():
+            self.close()
+            self._handle, self._handle_pid = self._open(), os.getpid()
+        return self._handle
+
+    def _open(self) -> h5py.File:
+        if not self.path.is_file():
+            raise InputError(f"there is no feature file {self.path}.")
+        try:
+            # Locks fail on read-only and network disks, and readers need none.
+            file = h5py.File(self.path, "r", locking=False)
+        except OSError as error:
+            raise InputError(
+                f"cannot open {self.path} as HDF5 ({error}). "
+                "`vmt features import` makes a feature file from .npy files."
+            ) from error
+        # HDF5 would otherwise keep hundreds of MB of headers for a file of many videos.
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size = True
+        cache.min_size = cache.initial_size = cache.max_size = _METADATA_CACHE_BYTES
+        file.id.set_mdc_config(cache)
+        return file
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._handle.close()
+            self._handle = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_handle": None}
+
+    def _find(self, video_id: str) -> h5py.Dataset | None:
+        stem, suffix = os.path.splitext(video_id)
+        for key in (video_id, stem) if suffix.lower() in MEDIA_SUFFIXES else (video_id,):
+            # A user's own file may have let the slashes of an id make groups.
+            for name in dict.fromkeys((dataset_name(key), key)):
+                entry = self._file.get(name) if name else None
+                if isinstance(entry, h5py.Dataset):
+                    return entry
+        return None
+
+    def __contains__(self, video_id: object) -> bool:
+        return isinstance(video_id, str) and self._find(video_id) is not None
+
+    def _read(self, video_id: str) -> np.ndarray:
+        dataset = self._find(video_id)
+        if dataset is None:
+            raise KeyError(video_id)
+        name = f"{self.path}: video {video_id!r}"
+        if (dataset.size or 0) > MAX_VALUES_PER_VIDEO:
+            raise InputError(f"{name} has shape {dataset.shape}, too large for one video.")
+        try:
+            return as_segments(np.asarray(dataset[()]), name=name)
+        except OSError as error:
+            raise InputError(f"{name} cannot be read ({error}).") from error
+
+    def __getitem__(self, video_id: str) -> np.ndarray:
+        features = self._read(video_id)
+        if features.shape[1] != self.dim:
+            raise InputError(
+                f"{self.path}: video {video_id!r} has width {features.shape[1]}, "
+                f"but {next(iter(self))!r} has {self.dim}. Use one kind of feature in a file."
+            )
+        return features
+
+    def _walk(self, group: h5py.Group, above: tuple[h5py.Group, ...]) -> Iterator[str]:
+        for name, entry in group.items():
+            if isinstance(entry, h5py.Dataset):
+                yield name.replace("%2F", "/")
+            elif isinstance(entry, h5py.Group) and entry not in above:
+                yield from (f"{name}/{rest}" for rest in self._walk(entry, (*above, entry)))
+
+    def __iter__(self) -> Iterator[str]:
+        root = self._file["/"]
+        return self._walk(root, (root,))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    @cached_property
+    def dim(self) -> int:
+        first = next(iter(self), None)
+        if first is None:
+            raise InputError(f"{self.path} holds no videos.")
+        return self._read(first).shape[1]
+
+    @property
+    def extraction(self) -> dict[str, Any] | None:
+        """The backbones and settings that made the features, if the file records them."""
+        record = self._file.attrs.get(EXTRACTION_ATTRIBUTE)
+        return None if record is None else json.loads(record)

@@ -1,0 +1,73 @@
+"""Reading users' text files, and writing outputs that appear whole or not at all."""
+
+import gzip
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from vmt_fairseq.errors import InputError
+
+MAX_TEXT_BYTES = 2**31
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, gzipped if named `.gz`, without its byte-order mark."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
+            content = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
+    if len(content) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} holds over {MAX_TEXT_BYTES >> 30} GiB of text. Split it.")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
+    if "\0" in text:
+        raise InputError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8 text.")
+    return text
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a text file. A stray CR or U+2028 inside a line does not end it."""
+    text = read_text(path)
+    lines = text.split("\n" if "\n" in text else "\r")
+    if not lines[-1]:
+        lines.pop()
+    return [line.rstrip("\r") for line in lines]
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write UTF-8 with LF line ends. Wrap it in `new_output` for a user-visible file."""
+    with open(path, "w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def refuse_existing(path: Path) -> None:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(f"{path} exists already. Remove it, or choose another name.")
+
+
+@contextmanager
+def new_output(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield an unused path for a file or folder, and rename it to `path` on success.
+
+    `overwrite` replaces a file, never a folder that holds anything.
+    """
+    if not overwrite or path.is_dir():
+        refuse_existing(path)
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", suffix=".partial", dir=path.parent))
+    try:
+        yield scratch / path.name
+        if not overwrite:
+            refuse_existing(path)
+        os.replace(scratch / path.name, path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Using trained checkpoints: translation, averaging, export and back-translation."""

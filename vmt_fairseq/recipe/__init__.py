@@ -1,0 +1,1 @@
+"""Recipes: stages, the runner and results."""

@@ -1,0 +1,1 @@
+"""Self-critical training: rollouts, rewards, advantages and the loss."""

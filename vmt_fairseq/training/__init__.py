@@ -1,0 +1,1 @@
+"""Checks and repairs around fairseq's trainer."""

@@ -1,0 +1,1 @@
+"""Features from video and image files."""
