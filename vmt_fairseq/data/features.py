@@ -25,6 +25,14 @@ def dataset_name(video_id: str) -> str:
     return video_id.replace("/", "%2F")
 
 
+def limit_cache(file: h5py.File) -> None:
+    """HDF5 would otherwise keep hundreds of MB of headers for a file of many videos."""
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.min_size = cache.initial_size = cache.max_size = _METADATA_CACHE_BYTES
+    file.id.set_mdc_config(cache)
+
+
 def as_segments(array: np.ndarray, *, name: str) -> np.ndarray:
     """Bring (D,), (T, D) or (1, T, D) to (T, D), refusing what no model could use."""
     if array.ndim == 3 and len(array) == 1:
@@ -70,11 +78,7 @@ class FeatureStore(Mapping[str, np.ndarray]):
                 f"cannot open {self.path} as HDF5 ({error}). "
                 "`vmt features import` makes a feature file from .npy files."
             ) from error
-        # HDF5 would otherwise keep hundreds of MB of headers for a file of many videos.
-        cache = file.id.get_mdc_config()
-        cache.set_initial_size = True
-        cache.min_size = cache.initial_size = cache.max_size = _METADATA_CACHE_BYTES
-        file.id.set_mdc_config(cache)
+        limit_cache(file)
         return file
 
     def close(self) -> None:
@@ -115,7 +119,7 @@ class FeatureStore(Mapping[str, np.ndarray]):
         if features.shape[1] != self.dim:
             raise InputError(
                 f"{self.path}: video {video_id!r} has width {features.shape[1]}, "
-                f"but {next(iter(self))!r} has {self.dim}. Use one kind of feature in a file."
+                f"but the first video has {self.dim}. Use one kind of feature in a file."
             )
         return features
 
@@ -135,10 +139,14 @@ class FeatureStore(Mapping[str, np.ndarray]):
 
     @cached_property
     def dim(self) -> int:
-        first = next(iter(self), None)
-        if first is None:
-            raise InputError(f"{self.path} holds no videos.")
-        return self._read(first).shape[1]
+        """The width of the first usable video, which all the others must have."""
+        problem = InputError(f"{self.path} holds no videos.")
+        for video_id in self:
+            try:
+                return self._read(video_id).shape[1]
+            except InputError as error:
+                problem = error
+        raise problem
 
     @property
     def extraction(self) -> dict[str, Any] | None:
