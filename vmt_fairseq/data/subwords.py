@@ -1,0 +1,77 @@
+"""SentencePiece BPE models that change no character of the text."""
+
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import sentencepiece
+
+from vmt_fairseq.errors import InputError
+
+#: The trainer aborts the whole process on a word of 2**16 characters.
+MAX_SENTENCE_CHARACTERS = 50_000
+WORD_START = "\u2581"
+_SPECIAL_PIECES = 3
+# The trainer skips a line with U+2585 in it, and the characters of a literal <unk>, <s> or </s>.
+_RESERVED = re.compile("[\u2581\u2585]|(?<=<)(?=unk>|/?s>)")
+
+
+class Subwords:
+    def __init__(self, model_bytes: bytes) -> None:
+        self.model_bytes = model_bytes
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.LoadFromSerializedProto(model_bytes)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Subwords":
+        try:
+            return cls(Path(path).read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read the subword model {path}: {error.strerror}") from error
+        except RuntimeError as error:
+            raise InputError(f"{path} is not a SentencePiece model.") from error
+
+    @classmethod
+    def train(cls, lines: Iterable[str], size: int, *, name: str) -> "Subwords":
+        """Learn `size` pieces, or as many as the text allows. Every character is one of them."""
+        text = [_RESERVED.sub(" ", line) for line in lines]
+        characters = sorted(set().union(*text) - {" "})
+        if not characters:
+            raise InputError(f"{name} is empty, so no subwords can be learnt from it.")
+        needed = len(characters) + len(WORD_START) + _SPECIAL_PIECES
+        if size < needed:
+            raise InputError(
+                f"{size:,} pieces cannot hold the {len(characters):,} different characters of "
+                f"{name}. Raise --vocab-size to {needed} or more."
+            )
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(text),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            # Coverage is summed in single precision, which loses a large corpus's rarest.
+            required_chars="".join(characters),
+            # The default turns full-width punctuation into ASCII.
+            normalization_rule_name="identity",
+            max_sentence_length=4 * MAX_SENTENCE_CHARACTERS,
+            num_threads=1,
+            minloglevel=2,
+        )
+        return cls(model.getvalue())
+
+    def encode(self, lines: Iterable[str]) -> list[list[str]]:
+        return [self._processor.encode(line, out_type=str) for line in lines]
+
+    @property
+    def pieces(self) -> list[str]:
+        """Every piece that text can be split into: not `<unk>`, `<s>` or `</s>`."""
+        model = self._processor
+        return [
+            model.id_to_piece(index)
+            for index in range(len(model))
+            if not (model.is_control(index) or model.is_unknown(index))
+        ]

@@ -1,0 +1,39 @@
+"""Bringing raw text to the form that prepared data has."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from vmt_fairseq.data.languages import is_unspaced
+
+_MOSES_ESCAPE = re.compile(r"&(?:amp|apos|quot|lt|gt|#124|#91|#93);")
+
+
+def one_line(text: str) -> str:
+    """Make every run of white space, with its tabs, CR, LF and U+2028, a single space."""
+    return " ".join(text.split())
+
+
+def to_form(lines: Iterable[str], lang: str, *, tokenized: bool) -> list[str]:
+    """One line for each of `lines`; lower-cased and Moses-tokenised if `tokenized`.
+
+    Text that has the form already is unchanged. Chinese and Japanese are never tokenised.
+    """
+    tokenize = _moses(lang) if tokenized and not is_unspaced(lang) else str
+    return [tokenize(one_line(line)) for line in lines]
+
+
+@cache
+def _moses(lang: str) -> Callable[[str], str]:
+    """Multi30K's own steps, in its order: lower-case, normalise punctuation, tokenise."""
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer
+
+    code = re.split("[-_]", lang.lower())[0]
+    normalizer, tokenizer = MosesPunctNormalizer(code), MosesTokenizer(code)
+
+    def tokenize(line: str) -> str:
+        if _MOSES_ESCAPE.search(line) and line == line.lower():
+            return line
+        return one_line(tokenizer.tokenize(normalizer.normalize(line.lower()), return_str=True))
+
+    return tokenize
