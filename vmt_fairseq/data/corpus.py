@@ -73,7 +73,14 @@ def place_captions(splits: dict[str, Split], captions: Captions) -> None:
             f"there are no video ids for {name_some(without_ids)}, so captions of held-out videos "
             "could reach training. Add the ids, or leave the captions out."
         )
+    paired = set().union(*videos.values())
     for lang, rows in captions.items():
+        unpaired = list({video: None for video, _ in rows if video_key(video) not in paired})
+        if unpaired:
+            logger.info(
+                f"{len(unpaired):,} videos with {lang} captions are in no split, and go to train: "
+                f"{name_some(unpaired)}"
+            )
         for video, text in rows:
             key = video_key(video)
             for name in [name for name in held_out if key in videos[name]] or ["train"]:

@@ -34,6 +34,8 @@ def _moses(lang: str) -> Callable[[str], str]:
     def tokenize(line: str) -> str:
         if _MOSES_ESCAPE.search(line) and line == line.lower():
             return line
-        return one_line(tokenizer.tokenize(normalizer.normalize(line.lower()), return_str=True))
+        # Moses's scripts see the line's end, and a rule for a closing quote depends on it.
+        normalized = normalizer.normalize(f"{line.lower()}\n")
+        return one_line(tokenizer.tokenize(normalized, return_str=True))
 
     return tokenize

@@ -1,0 +1,102 @@
+"""Reading a table of video ids and captions."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from vmt_fairseq.data.text_files import clean_id, clean_sentence
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import read_lines
+
+_ID_HEADING = re.compile(r"(video|image|img|photo|clip|file)[ _-]?(id|name)?|id")
+_CAPTION_HEADINGS = ("caption", "text", "sentence", "description")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+Row = tuple[int, list[str]]
+
+
+def read_captions(path: Path, lang: str) -> list[tuple[str, str]]:
+    """The (video id, caption) rows of a file separated by tabs, commas or semicolons."""
+    lines = read_lines(path)
+    separator = _separator(lines)
+    every_row = _tab_rows(lines) if separator == "\t" else _csv_rows(path, lines, separator)
+    rows = [(number, cells) for number, cells in every_row if "".join(cells).strip()]
+    start, id_column, text_column, width = _layout(path, rows, lang)
+    captions = []
+    for number, cells in rows[start:]:
+        place = f"{path}, line {number}"
+        while len(cells) > width and not cells[-1].strip():
+            cells.pop()
+        if text_column == width - 1 and len(cells) > width:
+            # The last column may hold the separator without quotes.
+            cells[text_column:] = [separator.join(cells[text_column:])]
+        if not max(id_column, text_column) < len(cells) <= width or not cells[id_column].strip():
+            raise InputError(
+                f"{place}: expected {width} columns separated by {separator!r}, "
+                "with a video id and a caption."
+            )
+        if text := clean_sentence(cells[text_column], place):
+            captions.append((clean_id(cells[id_column], place), text))
+    if not captions:
+        raise InputError(f"{path} holds no captions. Give rows of a video id and a caption.")
+    return captions
+
+
+def _separator(lines: list[str]) -> str:
+    """The mark that most often comes first in a line: an id holds none, and a caption may."""
+    firsts = Counter(found[0] for line in lines if (found := re.search("[\t,;]", line)))
+    return max("\t,;", key=firsts.__getitem__)
+
+
+def _tab_rows(lines: list[str]) -> Iterator[Row]:
+    """Quotes are text here, except where a spreadsheet has plainly added them."""
+    for number, line in enumerate(lines, 1):
+        cells = line.split("\t")
+        for index, cell in enumerate(cells):
+            if (quoted := _QUOTED.fullmatch(cell)) and (line[0] == '"' or re.search('""|,', cell)):
+                cells[index] = quoted[1].replace('""', '"')
+        yield number, cells
+
+
+def _csv_rows(path: Path, lines: list[str], separator: str) -> Iterator[Row]:
+    text = (line.replace("\r", " ") + "\n" for line in lines)
+    reader = csv.reader(text, delimiter=separator, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number}: broken quotes ({error}). Mend them, or separate by tabs."
+        ) from error
+
+
+def _layout(path: Path, rows: list[Row], lang: str) -> tuple[int, int, int, int]:
+    """The first row of data, the columns of the id and the caption, and the number of columns."""
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
+    # Rows of one cell above a header are its title.
+    first = next((index for index, count in enumerate(filled) if count > 1), None)
+    if first is None:
+        return 0, 0, 1, 2
+    number, cells = rows[first]
+    headings = [cell.strip().lower() for cell in cells]
+    while not headings[-1]:
+        headings.pop()
+    ids = [index for index, heading in enumerate(headings) if _ID_HEADING.fullmatch(heading)]
+    texts = [index for index, heading in enumerate(headings) if heading == lang.lower()] or [
+        index for index, heading in enumerate(headings) if heading in _CAPTION_HEADINGS
+    ]
+    if len(ids) == len(texts) == 1:
+        return first + 1, ids[0], texts[0], len(headings)
+    if (ids or texts) and len(headings) == 2:
+        id_column = ids[0] if ids else 1 - texts[0]
+        return first + 1, id_column, 1 - id_column, 2
+    if ids or texts or min(filled[first:]) > 2:
+        raise InputError(
+            f"{path}, line {number}: cannot tell which of {len(headings)} columns to read. "
+            f"Add a header row that names one column `id` and one `{lang}`."
+        )
+    return 0, 0, 1, 2
