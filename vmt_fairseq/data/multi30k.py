@@ -19,7 +19,7 @@ from vmt_fairseq.errors import InputError
 logger = logging.getLogger(__name__)
 
 _SPLIT_NAMES = {"train": "train", "val": "valid", "test_2016_flickr": "test"}
-_TASK2_SETS = ("train", "val", "test_2016")
+_TASK2_SETS = {"train": "train", "valid": "val", "test": "test_2016"}
 
 
 def read_multi30k(
@@ -35,7 +35,9 @@ def read_multi30k(
     for name in ("train", "val", *sorted(test_sets)):
         if split := _translations(task1, name, langs, tokenized):
             splits[_SPLIT_NAMES.get(name, name)] = split
-    return splits, {lang: _descriptions(data / "task2", lang, tokenized) for lang in langs}
+    # Without its split, a test set's descriptions would be taken for training captions.
+    sets = [name for split, name in _TASK2_SETS.items() if split in splits]
+    return splits, {lang: _descriptions(data / "task2", sets, lang, tokenized) for lang in langs}
 
 
 def _translations(task1: Path, name: str, langs: tuple[str, str], tokenized: bool) -> Split | None:
@@ -61,10 +63,12 @@ def _translations(task1: Path, name: str, langs: tuple[str, str], tokenized: boo
     return split
 
 
-def _descriptions(task2: Path, lang: str, tokenized: bool) -> list[tuple[str, str]]:
+def _descriptions(
+    task2: Path, sets: list[str], lang: str, tokenized: bool
+) -> list[tuple[str, str]]:
     files = [
         (name, path)
-        for name in _TASK2_SETS
+        for name in sets
         for number in range(1, 6)
         if (path := find_file(task2 / "raw" / f"{name}.{number}.{lang}"))
     ]

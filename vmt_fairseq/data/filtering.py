@@ -1,0 +1,96 @@
+"""Keeping the training pairs whose words align best."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from vmt_fairseq.data.corpus import Split
+from vmt_fairseq.data.pharaoh import coverage_scores
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.data.vocabulary import untagged
+from vmt_fairseq.data.word_alignment import alignment_scores
+from vmt_fairseq.data.writing import write_data
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import new_output, write_lines
+
+logger = logging.getLogger(__name__)
+
+DROPPED = "dropped.jsonl"
+
+
+@dataclass(frozen=True)
+class Filtered:
+    pairs: int
+    kept: int
+    dropped: int
+    lowest_kept_score: float
+
+
+def filter_data(
+    data: Path,
+    out: Path,
+    keep: int | float,
+    *,
+    alignments: Sequence[Path] = (),
+    aligned_text: Path | None = None,
+) -> Filtered:
+    """Copy `data` to `out` with the best training pairs: `keep` of them, or a float's share."""
+    prepared = PreparedData(data)
+    source_lang, target_lang = prepared.langs
+    splits = {name: Split.read(prepared, name) for name in prepared.manifest.splits}
+    train, target = splits["train"], prepared.text("train", target_lang)
+    count = _count(keep, len(target))
+    with new_output(out) as folder:
+        source = [untagged(line) for line in train.source]
+        if alignments:
+            pairs = list(zip(source, target, strict=True))
+            scores = coverage_scores(pairs, prepared.langs, alignments, aligned_text)
+        else:
+            logger.info(f"aligning {len(source):,} pairs")
+            scores = alignment_scores(source, target)
+        # Rounding keeps a processor's last bits from reordering ties: the earlier pair wins.
+        scores = scores.round(6)
+        best_first = np.argsort(-scores, kind="stable")
+        kept = np.zeros(len(scores), dtype=bool)
+        kept[best_first[:count]] = True
+        splits["train"] = replace(
+            train,
+            source=list(compress(train.source, kept)),
+            target=list(compress(target, kept)),
+            ids=None if train.ids is None else list(compress(train.ids, kept)),
+            synthetic=int(kept[len(kept) - train.synthetic :].sum()),
+        )
+        write_data(
+            folder,
+            splits,
+            source_lang=source_lang,
+            target_lang=target_lang,
+            tokenized=prepared.manifest.tokenized,
+            like=prepared.folder,
+        )
+        dropped = (
+            {
+                "score": float(scores[row]),
+                "line": row + 1,
+                "id": train.ids[row] if train.ids else "",
+                "source": train.source[row],
+                "target": target[row],
+            }
+            for row in best_first[count:][::-1].tolist()
+        )
+        write_lines(folder / DROPPED, (json.dumps(row, ensure_ascii=False) for row in dropped))
+    return Filtered(len(scores), count, len(scores) - count, float(scores[kept].min()))
+
+
+def _count(keep: int | float, pairs: int) -> int:
+    count = round(keep * pairs) if isinstance(keep, float) else keep
+    if count < 1:
+        raise InputError(f"--keep {keep} keeps none of the {pairs:,} training pairs. Raise it.")
+    if count > pairs:
+        logger.warning(f"warning: there are only {pairs:,} training pairs, so all are kept")
+    return min(count, pairs)
