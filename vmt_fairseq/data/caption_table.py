@@ -12,6 +12,7 @@ from vmt_fairseq.files import read_lines
 
 _ID_HEADING = re.compile(r"(video|image|img|photo|clip|file)[ _-]?(id|name)?|id")
 _CAPTION_HEADINGS = ("caption", "text", "sentence", "description")
+_MAX_TITLE_ROWS = 10
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 Row = tuple[int, list[str]]
@@ -76,27 +77,31 @@ def _csv_rows(path: Path, lines: list[str], separator: str) -> Iterator[Row]:
 
 def _layout(path: Path, rows: list[Row], lang: str) -> tuple[int, int, int, int]:
     """The first row of data, the columns of the id and the caption, and the number of columns."""
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
-    # Rows of one cell above a header are its title.
-    first = next((index for index, count in enumerate(filled) if count > 1), None)
-    if first is None:
-        return 0, 0, 1, 2
-    number, cells = rows[first]
-    headings = [cell.strip().lower() for cell in cells]
-    while not headings[-1]:
-        headings.pop()
-    ids = [index for index, heading in enumerate(headings) if _ID_HEADING.fullmatch(heading)]
-    texts = [index for index, heading in enumerate(headings) if heading == lang.lower()] or [
-        index for index, heading in enumerate(headings) if heading in _CAPTION_HEADINGS
-    ]
-    if len(ids) == len(texts) == 1:
-        return first + 1, ids[0], texts[0], len(headings)
-    if (ids or texts) and len(headings) == 2:
-        id_column = ids[0] if ids else 1 - texts[0]
-        return first + 1, id_column, 1 - id_column, 2
-    if ids or texts or min(filled[first:]) > 2:
-        raise InputError(
-            f"{path}, line {number}: cannot tell which of {len(headings)} columns to read. "
-            f"Add a header row that names one column `id` and one `{lang}`."
-        )
+    filled = [count for _, cells in rows if (count := sum(map(bool, map(str.strip, cells)))) > 1]
+    below_data = False
+    for row, (number, cells) in enumerate(rows[:_MAX_TITLE_ROWS]):
+        headings = [cell.strip().lower() for cell in cells]
+        while not headings[-1]:
+            headings.pop()
+        ids = [index for index, heading in enumerate(headings) if _ID_HEADING.fullmatch(heading)]
+        texts = [index for index, heading in enumerate(headings) if heading == lang.lower()] or [
+            index for index, heading in enumerate(headings) if heading in _CAPTION_HEADINGS
+        ]
+        if len(ids) == len(texts) == 1:
+            return row + 1, ids[0], texts[0], len(headings)
+        if (ids or texts) and len(headings) > 1 and not below_data:
+            if len(headings) > 2:
+                raise _unclear_columns(f"{path}, line {number}", lang)
+            id_column = ids[0] if ids else 1 - texts[0]
+            return row + 1, id_column, 1 - id_column, 2
+        below_data |= len(headings) > 1
+    if filled and min(filled) > 2:
+        raise _unclear_columns(str(path), lang)
     return 0, 0, 1, 2
+
+
+def _unclear_columns(place: str, lang: str) -> InputError:
+    return InputError(
+        f"{place}: there are more than two columns, and it is unclear which to read. "
+        f"Use a header row that names one column `id` and one `{lang}`."
+    )
