@@ -1,0 +1,123 @@
+"""Corpus BLEU and chrF, and the paired test against a baseline. All of it is sacreBLEU's."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sacrebleu.metrics import BLEU, CHRF
+
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import read_lines
+
+logger = logging.getLogger(__name__)
+
+#: sacreBLEU's other tokenizers download a model or need further packages.
+TOKENIZERS = ("13a", "char", "intl", "none", "zh")
+
+_DETACHED_STOP = re.compile(r"\s[.!?]\s*$")
+_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u4e00-\u9fff]{2}")
+
+
+def score(
+    hypotheses: Sequence[str],
+    references: Sequence[Sequence[str]],
+    *,
+    tokenize: str,
+    baseline: Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """Score a system. Each item of `references` is one whole reference translation."""
+    if tokenize not in TOKENIZERS:
+        raise InputError(f"unknown BLEU tokenizer {tokenize!r}. Use {', '.join(TOKENIZERS)}.")
+    others = [(f"reference {number}", lines) for number, lines in enumerate(references, 1)]
+    if baseline is not None:
+        others.append(("the baseline", baseline))
+    _check_aligned([("the system's output", hypotheses), *others])
+    if not any(line.strip() for lines in references for line in lines):
+        raise InputError("the references hold no text.")
+
+    # `force` silences sacreBLEU's own advice on tokenised text, which is wrong for Multi30K.
+    bleu, chrf = BLEU(tokenize=tokenize, force=True), CHRF()
+    corpus = bleu.corpus_score(hypotheses, references)
+    result = {
+        "bleu": corpus.score,
+        "chrf": chrf.corpus_score(hypotheses, references).score,
+        "length_ratio": corpus.ratio,
+        "sentences": len(hypotheses),
+        "signature": str(bleu.get_signature()),
+        "chrf_signature": str(chrf.get_signature()),
+    }
+    if baseline is not None:
+        result |= _paired_test(bleu, hypotheses, baseline, references)
+    return result
+
+
+def score_files(
+    hypotheses: Path, references: Sequence[Path], *, tokenize: str, baseline: Path | None = None
+) -> dict[str, Any]:
+    """`score` for text files, with advice where the tokenizer does not suit them."""
+    paths = [hypotheses, *references, *([baseline] if baseline else [])]
+    texts = {path: read_lines(path) for path in dict.fromkeys(paths)}
+    _check_aligned([(str(path), lines) for path, lines in texts.items()])
+    _advise(texts, references[0], tokenize)
+    return score(
+        texts[hypotheses],
+        [texts[path] for path in references],
+        tokenize=tokenize,
+        baseline=texts[baseline] if baseline else None,
+    )
+
+
+def _check_aligned(texts: Sequence[tuple[str, Sequence[str]]]) -> None:
+    (first, expected), *others = texts
+    for name, lines in others:
+        if len(lines) != len(expected):
+            raise InputError(
+                f"{first} has {len(expected):,} lines, but {name} has {len(lines):,}. "
+                "They must match line by line, empty lines included."
+            )
+
+
+def _paired_test(
+    bleu: BLEU, system: Sequence[str], baseline: Sequence[str], references: Sequence[Sequence[str]]
+) -> dict[str, Any]:
+    from sacrebleu.significance import PairedTest
+
+    systems = [("baseline", baseline), ("system", system)]
+    signatures, table = PairedTest(systems, {"BLEU": bleu}, references, test_type="bs")()
+    results: Any = table["BLEU"]
+    before, after = results
+    return {
+        "baseline_bleu": before.score,
+        # sacreBLEU counts strictly larger differences, so it calls two equal outputs significant.
+        "p_value": 1.0 if before.score == after.score else after.p_value,
+        "test_signature": str(signatures["BLEU"]),
+    }
+
+
+def _share(pattern: re.Pattern[str], lines: Sequence[str]) -> float:
+    return sum(pattern.search(line) is not None for line in lines) / max(len(lines), 1)
+
+
+def _advise(texts: dict[Path, list[str]], reference: Path, tokenize: str) -> None:
+    if tokenize in ("char", "zh"):
+        return
+    if _share(_HAN_OR_KANA, texts[reference]) > 0.5:
+        logger.warning(
+            f"{reference} looks like Chinese or Japanese, whose words the {tokenize} tokenizer "
+            "cannot find. Published scores use `--tokenize char`."
+        )
+        return
+    stops = {path: _share(_DETACHED_STOP, lines) for path, lines in texts.items()}
+    tokenized = [path for path, share in stops.items() if share > 0.5]
+    if reference in tokenized and tokenize != "none":
+        logger.warning(
+            f"{reference} looks tokenised. Published scores on such files, as on Multi30K, "
+            "use `--tokenize none`; this score does not compare with them."
+        )
+    elif tokenized and stops[reference] < 0.05:
+        logger.warning(
+            f"{tokenized[0]} looks tokenised, but {reference} does not. Score against references "
+            "in the same form, such as those in the prepared folder."
+        )

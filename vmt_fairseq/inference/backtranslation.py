@@ -1,0 +1,96 @@
+"""Synthetic training pairs, from a reverse model's translations of target-language captions."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from vmt_fairseq.data.corpus import Split, video_key
+from vmt_fairseq.data.detokenizer import SYNTHETIC_TAG
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.data.writing import write_data
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import refuse_existing
+from vmt_fairseq.inference.search import Search
+from vmt_fairseq.inference.translator import Translator
+
+logger = logging.getLogger(__name__)
+
+
+def backtranslate(
+    data: PreparedData,
+    paths: Sequence[Path],
+    out: Path,
+    search: Search,
+    *,
+    tag: bool = False,
+    cpu: bool = False,
+) -> dict[str, int]:
+    """Write `data` again with synthetic pairs at the end of `train`, and return the counts."""
+    refuse_existing(out)
+    source_lang, target_lang = data.langs
+    translator = _reverse_translator(data, paths, cpu=cpu)
+    if tag and SYNTHETIC_TAG not in translator.target.dictionary:
+        raise InputError(
+            f"{data.dictionary(source_lang)} has no {SYNTHETIC_TAG} symbol, because it was not "
+            "built by `vmt prepare`. Leave out --tag."
+        )
+    splits = {name: Split.read(data, name) for name in data.manifest.splits}
+    targets = data.text("train", target_lang)
+    train = splits["train"]
+    real = len(targets) - train.synthetic
+    if train.synthetic:
+        logger.warning(f"the new pairs replace {data.folder}'s {train.synthetic:,} synthetic ones")
+    real_ids = (train.ids or [""] * real)[:real]
+
+    captions = [*zip(real_ids, targets, strict=False), *train.captions.get(target_lang, ())]
+    held_out = _held_out_videos(splits)
+    allowed = [(video, text) for video, text in captions if video_key(video) not in held_out]
+    sources = translator.translate([text for _, text in allowed], search)
+    prefix = f"{SYNTHETIC_TAG} " if tag else ""
+    pairs = [(prefix + new, *row) for new, row in zip(sources, allowed, strict=True) if new]
+
+    ids = real_ids + [video for _, video, _ in pairs]
+    splits["train"] = dataclasses.replace(
+        train,
+        source=train.source[:real] + [source for source, _, _ in pairs],
+        target=targets[:real] + [target for _, _, target in pairs],
+        ids=ids if train.ids is not None or any(ids) else None,
+        synthetic=len(pairs),
+    )
+    write_data(
+        out,
+        splits,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        tokenized=data.manifest.tokenized,
+        like=data.folder,
+    )
+    return {
+        "real": real,
+        "synthetic": len(pairs),
+        "held_out": len(captions) - len(allowed),
+        "empty": len(allowed) - len(pairs),
+        "replaced": train.synthetic,
+    }
+
+
+def _reverse_translator(data: PreparedData, paths: Sequence[Path], *, cpu: bool) -> Translator:
+    source_lang, target_lang = data.langs
+    translator = Translator(data, paths, cpu=cpu)
+    if translator.source_lang != target_lang:
+        raise InputError(
+            f"{paths[0]} translates {source_lang} to {target_lang}, but back-translation needs "
+            f"the reverse. Train one with `fairseq-train {data.folder} -s {target_lang} "
+            f"-t {source_lang}`."
+        )
+    return translator
+
+
+def _held_out_videos(splits: dict[str, Split]) -> set[str]:
+    videos: list[str] = []
+    for name, split in splits.items():
+        if name != "train":
+            videos += split.ids or ()
+            videos += (video for rows in split.captions.values() for video, _ in rows)
+    return {video_key(video) for video in videos if video}

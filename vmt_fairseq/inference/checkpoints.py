@@ -1,0 +1,117 @@
+"""A translator's checkpoint, and whether it fits a prepared folder."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import models
+from fairseq.data import Dictionary
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from omegaconf import OmegaConf
+
+import vmt_fairseq.plugin  # noqa: F401  (registers our architectures)
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.models.checkpoint import check_dictionaries, fingerprints, load_checkpoint
+
+Direction = tuple[str, str]
+
+_EMBEDDINGS = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
+
+
+class TranslatorCheckpoint:
+    """A loaded checkpoint. Nothing that it names is opened: no data folder, no `user_dir`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = load_checkpoint(path)
+        self.config: Any = OmegaConf.to_container(self.state["cfg"], resolve=True, enum_to_str=True)
+        self.weights: dict[str, torch.Tensor] = self.state["model"]
+        self.task = _as_dict(self.config.get("task"))
+        if self.task.get("_name") == "video_matching":
+            raise InputError(
+                f"{path} is a matcher, which cannot translate. Give a translator's checkpoint; "
+                "a matcher goes to `vmt retrieve` or to --matcher-path."
+            )
+        if not all(key in self.weights for key in _EMBEDDINGS):
+            raise InputError(f"{path} is not a text translator: it lacks an encoder or a decoder.")
+        #: None for a side that training was not told with -s or -t.
+        self.langs = self.task.get("source_lang"), self.task.get("target_lang")
+        self.dictionary_sizes = [len(self.weights[key]) for key in _EMBEDDINGS]
+        # Pretrained embeddings are in the weights by now, and their file may be gone.
+        self.settings = {
+            key: None if key.endswith("embed_path") else value
+            for key, value in _as_dict(self.config["model"]).items()
+        }
+        self.arch = self.settings.get("_name") or self.settings.get("arch")
+        if self.arch not in models.ARCH_MODEL_REGISTRY:
+            raise InputError(
+                f"{path} has the architecture {self.arch!r}, which neither fairseq nor this "
+                "package defines. Use fairseq's own tools, with the --user-dir that it needs."
+            )
+
+    def direction(self, dictionaries: Mapping[str, Dictionary]) -> Direction:
+        """Which way the model translates between the two languages: in their order, if it fits."""
+        first, second = dictionaries
+        named = [way for way in ((first, second), (second, first)) if self.may_translate(way)]
+        if not named:
+            trained = " to ".join(lang or "?" for lang in self.langs)
+            raise InputError(
+                f"{self.path} translates {trained}, but the data holds {first} and {second}."
+            )
+        faults = []
+        for way in named:
+            try:
+                self._check_dictionaries(way, dictionaries)
+            except InputError as fault:
+                faults.append(fault)
+            else:
+                return way
+        raise faults[0]
+
+    def may_translate(self, langs: tuple[str | None, str | None]) -> bool:
+        pairs = zip(self.langs, langs, strict=True)
+        return all(ours == theirs or None in (ours, theirs) for ours, theirs in pairs)
+
+    def _check_dictionaries(self, way: Direction, dictionaries: Mapping[str, Dictionary]) -> None:
+        expected = fingerprints(dictionaries[way[0]], dictionaries[way[1]])
+        check_dictionaries(self.state.get("task_state"), expected, name=str(self.path))
+        for lang, size in zip(way, self.dictionary_sizes, strict=True):
+            if size != len(dictionaries[lang]):
+                raise InputError(
+                    f"{self.path} was trained with a dictionary of {size:,} symbols, but the "
+                    f"data's {lang} dictionary has {len(dictionaries[lang]):,}. Use the data that "
+                    "it was trained on, or prepare new data with `vmt prepare --like THAT_DATA`."
+                )
+
+    def build_model(self, source: Dictionary, target: Dictionary) -> models.BaseFairseqModel:
+        """The model with its weights, on the CPU and in evaluation mode."""
+        legacy = isinstance(self.config["model"], Namespace)
+        config = Namespace(**self.settings) if legacy else OmegaConf.create(self.settings)
+        try:
+            task = TranslationTask(TranslationConfig(), source, target)
+            model = models.build_model(config, task, from_checkpoint=True)
+            model.load_state_dict(self.weights.copy(), strict=True)
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"{self.path} cannot be built with this data: {error}") from error
+        if not all(weight.isfinite().all() for weight in model.parameters()):
+            raise InputError(
+                f"{self.path} holds NaN or infinite weights: its training diverged. "
+                "Use an earlier checkpoint."
+            )
+        return model.eval()
+
+    def without_training_state(self) -> dict[str, Any]:
+        """The least that fairseq needs of a checkpoint, besides `cfg` and `model`."""
+        last = self.state["optimizer_history"][-1]
+        history = {key: last[key] for key in ("criterion_name", "optimizer_name", "num_updates")}
+        return {
+            "args": None,
+            "optimizer_history": [{**history, "lr_scheduler_state": {}}],
+            "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
+        }
+
+
+def _as_dict(settings: Namespace | Mapping[str, Any] | None) -> dict[str, Any]:
+    return dict(vars(settings) if isinstance(settings, Namespace) else settings or {})

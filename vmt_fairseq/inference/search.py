@@ -1,0 +1,30 @@
+"""The settings of beam search. Importing this loads neither torch nor fairseq."""
+
+import math
+from dataclasses import dataclass
+
+from vmt_fairseq.errors import InputError
+
+MAX_BEAM = 1000
+
+
+@dataclass(frozen=True)
+class Search:
+    beam: int = 5
+    lenpen: float = 0.7
+    #: A translation has at most a * n + b pieces, where the source has n with its end mark.
+    max_len_a: float = 3
+    max_len_b: int = 20
+    batch_size: int = 128
+    max_tokens: int = 4096
+
+    def __post_init__(self) -> None:
+        for name in ("beam", "max_len_b", "batch_size", "max_tokens"):
+            if getattr(self, name) < 1:
+                raise InputError(f"--{name.replace('_', '-')} must be 1 or more.")
+        if self.beam > MAX_BEAM:
+            raise InputError(f"--beam must be {MAX_BEAM} or less.")
+        if not abs(self.lenpen) <= 10:
+            raise InputError("--lenpen must be between -10 and 10.")
+        if not 0 <= self.max_len_a < math.inf:
+            raise InputError("--max-len-a must be 0 or more.")
