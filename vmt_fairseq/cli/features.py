@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from vmt_fairseq.cli import extract
 from vmt_fairseq.errors import InputError
 
 _BAD_ENTRIES_SHOWN = 20
@@ -33,6 +34,8 @@ def add_command(commands: Any) -> None:
     )
     gather.add_argument("--overwrite", action="store_true", help="replace an existing --out")
     gather.set_defaults(run=_import)
+
+    extract.add_options(verbs.add_parser("extract", help="compute features of videos and photos"))
 
     info = verbs.add_parser("info", help="check a feature file, and show what it holds")
     info.add_argument("path", type=Path, metavar="F.h5")
@@ -65,7 +68,10 @@ def _table(info: dict[str, Any]) -> str:
         ("segments", "{min} to {max}, mean {mean}".format(**info["segments"])),
         ("type", ", ".join(info["types"])),
     ]
+    rows += [("backbone", name) for name in info["backbones"] or []]
     for name, value in (info["extraction"] or {"extraction": "not recorded"}).items():
-        for item in value if isinstance(value, list) else [value]:
-            rows.append((name, item if isinstance(item, str) else json.dumps(item)))
+        if isinstance(value, list):
+            rows += [(f"{name}[{i}]", json.dumps(item)) for i, item in enumerate(value)]
+        else:
+            rows.append((name, "none" if value is None else value))
     return "\n".join(f"{name:<15} {value}" for name, value in rows)

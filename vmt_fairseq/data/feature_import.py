@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from vmt_fairseq.data.feature_sources import files_by_id, refuse_repeated
-from vmt_fairseq.data.feature_writing import Entry, write_features
+from vmt_fairseq.data.feature_writing import Entry, read_entries, write_features
 from vmt_fairseq.data.features import MAX_VALUES_PER_VIDEO, FeatureStore
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
@@ -24,6 +25,7 @@ class _Source:
     origins: list[tuple[str, str]]  # Each id, and where it is given.
     read: Callable[[], Iterator[Entry]]
     extraction: dict[str, Any] | None = None
+    names: list[str] | None = None
 
 
 def import_features(
@@ -46,11 +48,12 @@ def import_features(
         else (_folder if path.is_dir() else _feature_file)(path)
         for path in paths
     ]
+    first = sources[0]
     for source in sources:
-        if source.extraction != sources[0].extraction:
+        if source.extraction != first.extraction:
             raise InputError(
                 "these hold different kinds of feature, so they cannot share a file:\n"
-                + "\n".join(_kind(differing) for differing in (sources[0], source))
+                + "\n".join(_kind(differing) for differing in (first, source))
             )
     origins = [origin for source in sources for origin in source.origins]
     if not origins:
@@ -58,7 +61,9 @@ def import_features(
     refuse_repeated(origins)
     entries = (entry for source in sources for entry in source.read())
     with tqdm(entries, total=len(origins), unit="video", delay=1) as progress:
-        return write_features(out, progress, extraction=sources[0].extraction, overwrite=overwrite)
+        return write_features(
+            out, progress, extraction=first.extraction, names=first.names, overwrite=overwrite
+        )
 
 
 def _kind(source: _Source) -> str:
@@ -132,13 +137,7 @@ def _array(path: Path, id_file: Path) -> _Source:
 
 
 def _feature_file(path: Path) -> _Source:
-    store = FeatureStore(path)
-    ids, extraction = list(store), store.extraction
-    store.close()
-
-    def read() -> Iterator[Entry]:
-        for video_id in ids:
-            yield Entry(video_id, store[video_id], f"{path}: video {video_id!r}")
-        store.close()
-
-    return _Source(path, [(video_id, str(path)) for video_id in ids], read, extraction)
+    with closing(FeatureStore(path)) as store:
+        origins = [(video_id, str(path)) for video_id in store]
+        kind = store.extraction, store.backbone_names
+    return _Source(path, origins, lambda: read_entries(path), *kind)

@@ -33,6 +33,7 @@ def describe_features(path: Path) -> dict[str, Any]:
             "max": max(lengths, default=0),
         },
         "types": sorted(types),
+        "backbones": store.backbone_names,
         "extraction": store.extraction,
         "bad": bad,
     }

@@ -1,11 +1,14 @@
 """Finding the files that features come from, one for each id."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from vmt_fairseq.errors import InputError, name_some
+
+logger = logging.getLogger(__name__)
 
 
 def refuse_repeated(origins: Iterable[tuple[str, object]]) -> None:
@@ -38,18 +41,23 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
+def _matching(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    files = list(_walk(folder))
+    others = [file.name for file in files if file.suffix.lower() not in suffixes]
+    if len(others) == len(files):
+        raise InputError(f"{folder} holds no file that ends in {', '.join(sorted(suffixes))}.")
+    if others:
+        logger.info(f"{folder}: leaving out files of other types: {name_some(others)}")
+    return [file for file in files if file.suffix.lower() in suffixes]
+
+
 def files_by_id(paths: Sequence[Path], suffixes: Collection[str]) -> dict[str, Path]:
     """The files in `paths`, and those with one of `suffixes` in its folders, by their stems."""
     files = []
     for path in paths:
         if not path.exists():
             raise InputError(f"there is no file or folder {path}.")
-        found = [path]
-        if path.is_dir():
-            found = [file for file in _walk(path) if file.suffix.lower() in suffixes]
-        if not found:
-            raise InputError(f"{path} holds no file that ends in {', '.join(sorted(suffixes))}.")
-        files += found
+        files += _matching(path, suffixes) if path.is_dir() else [path]
     for file in files:
         try:
             file.stem.encode()

@@ -1,7 +1,8 @@
 """Writing a feature file, with the checks that every entry must pass."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ import numpy as np
 from vmt_fairseq.data.features import (
     EXTRACTION_ATTRIBUTE,
     FORMAT_VERSION,
+    NAMES_ATTRIBUTE,
+    SOURCE_ATTRIBUTE,
     VERSION_ATTRIBUTE,
+    FeatureStore,
     as_segments,
     dataset_name,
     limit_cache,
@@ -24,6 +28,14 @@ class Entry(NamedTuple):
     video_id: str
     features: np.ndarray
     origin: str  # Where it came from, for messages.
+    source_size: int | None = None
+
+
+def read_entries(path: Path) -> Iterator[Entry]:
+    with closing(FeatureStore(path)) as store:
+        for video_id in store:
+            origin = f"{path}: video {video_id!r}"
+            yield Entry(video_id, store[video_id], origin, store.source_size(video_id))
 
 
 def write_features(
@@ -31,6 +43,7 @@ def write_features(
     entries: Iterable[Entry],
     *,
     extraction: dict[str, Any] | None = None,
+    names: list[str] | None = None,
     overwrite: bool = False,
 ) -> int:
     """Write `entries` to a file that appears whole or not at all, and count them."""
@@ -45,6 +58,8 @@ def write_features(
         file.attrs[VERSION_ATTRIBUTE] = FORMAT_VERSION
         if extraction is not None:
             file.attrs[EXTRACTION_ATTRIBUTE] = json.dumps(extraction, sort_keys=True)
+        if names is not None:
+            file.attrs[NAMES_ATTRIBUTE] = json.dumps(names)
         for entry in entries:
             features = as_segments(entry.features, name=entry.origin)
             first = first or entry._replace(features=features)
@@ -53,6 +68,8 @@ def write_features(
                     f"{entry.origin} has width {features.shape[1]}, but {first.origin} has "
                     f"{first.features.shape[1]}. Use one kind of feature in a file."
                 )
-            file.create_dataset(dataset_name(entry.video_id), data=features)
+            dataset = file.create_dataset(dataset_name(entry.video_id), data=features)
+            if entry.source_size is not None:
+                dataset.attrs[SOURCE_ATTRIBUTE] = entry.source_size
             count += 1
     return count

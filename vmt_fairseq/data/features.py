@@ -3,9 +3,11 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import h5py
 import numpy as np
@@ -15,14 +17,17 @@ from vmt_fairseq.errors import InputError
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "vmt_format_version"
 EXTRACTION_ATTRIBUTE = "vmt_extraction"
+NAMES_ATTRIBUTE = "vmt_backbone_names"
+SOURCE_ATTRIBUTE = "vmt_source_bytes"
 MAX_VALUES_PER_VIDEO = 2**28
-MEDIA_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".mp4", ".mkv", ".webm", ".mov", ".avi"})
+PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png"})
+MEDIA_SUFFIXES = PHOTO_SUFFIXES | {".mp4", ".m4v", ".mkv", ".webm", ".mov", ".avi"}
 _METADATA_CACHE_BYTES = 2**20
 
 
 def dataset_name(video_id: str) -> str:
-    """The name under which we store an id: in HDF5 a slash would make a group."""
-    return video_id.replace("/", "%2F")
+    """The name under which we store an id: in HDF5 a slash makes a group, and "." is one."""
+    return "%2E" if video_id == "." else video_id.replace("%", "%25").replace("/", "%2F")
 
 
 def limit_cache(file: h5py.File) -> None:
@@ -37,7 +42,7 @@ def as_segments(array: np.ndarray, *, name: str) -> np.ndarray:
     """Bring (D,), (T, D) or (1, T, D) to (T, D), refusing what no model could use."""
     if array.ndim == 3 and len(array) == 1:
         array = array[0]
-    if array.ndim not in (1, 2) or array.dtype.kind not in "fiu":
+    if array.ndim not in (1, 2) or array.dtype.kind not in "fiu" or array.itemsize > 8:
         raise InputError(
             f"{name} has shape {array.shape} and type {array.dtype}; "
             "expected numbers of shape (segments, dim)."
@@ -46,7 +51,8 @@ def as_segments(array: np.ndarray, *, name: str) -> np.ndarray:
         raise InputError(f"{name} has no segments (shape {array.shape}). Extract it again.")
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity. Extract it again.")
-    return np.atleast_2d(array)
+    # torch takes no array in the other byte order.
+    return np.atleast_2d(array).astype(array.dtype.newbyteorder("="), copy=False)
 
 
 class FeatureStore(Mapping[str, np.ndarray]):
@@ -56,8 +62,9 @@ class FeatureStore(Mapping[str, np.ndarray]):
         self.path = Path(path).absolute()
         self._handle: h5py.File | None = None
         self._handle_pid = 0
-        version = self._file.attrs.get(VERSION_ATTRIBUTE, FORMAT_VERSION)
-        if version > FORMAT_VERSION:
+        version = self._file.attrs.get(VERSION_ATTRIBUTE)
+        self._ours = version is not None
+        if self._ours and str(version) != str(FORMAT_VERSION):
             raise InputError(f"{path} has feature format {version}. Upgrade vmt-fairseq.")
 
     @property
@@ -93,10 +100,9 @@ class FeatureStore(Mapping[str, np.ndarray]):
         stem, suffix = os.path.splitext(video_id)
         for key in (video_id, stem) if suffix.lower() in MEDIA_SUFFIXES else (video_id,):
             # A user's own file may have let the slashes of an id make groups.
-            for name in dict.fromkeys((dataset_name(key), key)):
-                entry = self._file.get(name) if name else None
-                if isinstance(entry, h5py.Dataset):
-                    return entry
+            entry = self._file.get(dataset_name(key) if self._ours else key) if key else None
+            if isinstance(entry, h5py.Dataset):
+                return entry
         return None
 
     def __contains__(self, video_id: object) -> bool:
@@ -126,7 +132,7 @@ class FeatureStore(Mapping[str, np.ndarray]):
     def _walk(self, group: h5py.Group, above: tuple[h5py.Group, ...]) -> Iterator[str]:
         for name, entry in group.items():
             if isinstance(entry, h5py.Dataset):
-                yield name.replace("%2F", "/")
+                yield unquote(name) if self._ours else name
             elif isinstance(entry, h5py.Group) and entry not in above:
                 yield from (f"{name}/{rest}" for rest in self._walk(entry, (*above, entry)))
 
@@ -151,5 +157,22 @@ class FeatureStore(Mapping[str, np.ndarray]):
     @property
     def extraction(self) -> dict[str, Any] | None:
         """The backbones and settings that made the features, if the file records them."""
-        record = self._file.attrs.get(EXTRACTION_ATTRIBUTE)
-        return None if record is None else json.loads(record)
+        return self._json(EXTRACTION_ATTRIBUTE, dict)
+
+    @property
+    def backbone_names(self) -> list[str] | None:
+        """What the backbones were called. One model has many names, so never compare these."""
+        return self._json(NAMES_ATTRIBUTE, list)
+
+    def source_size(self, video_id: str) -> int | None:
+        """The size in bytes of the file that a video's features were extracted from."""
+        dataset = self._find(video_id)
+        return None if dataset is None else dataset.attrs.get(SOURCE_ATTRIBUTE)
+
+    def _json(self, attribute: str, kind: type) -> Any:
+        if attribute not in self._file.attrs:
+            return None
+        with suppress(ValueError, TypeError, RecursionError):
+            if isinstance(value := json.loads(self._file.attrs[attribute]), kind):
+                return value
+        raise InputError(f"{self.path}: the attribute {attribute} is damaged. Extract it again.")

@@ -1,0 +1,178 @@
+"""From a video or a photo to segments of upright RGB frames, chosen by timestamp."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from PIL import Image, ImageOps
+
+from vmt_fairseq.data.features import PHOTO_SUFFIXES
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.video.clips import Clip
+from vmt_fairseq.video.truncation import missing_bytes
+
+logger = logging.getLogger(__name__)
+
+MAX_SECONDS_PER_FRAME = 3600
+MAX_ASPECT_RATIO = 100
+# Matroska rounds to the millisecond, so a frame can be stamped just after its true time.
+_ROUNDING = Fraction(1, 1000)
+# Anything else could be a playlist that makes FFmpeg open other files or addresses.
+_CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif"
+
+_Decoding = tuple[av.VideoStream, Iterator[av.VideoFrame]]
+
+
+class Segment:
+    """Consecutive frames. Only those that a backbone picks are converted to RGB."""
+
+    def __init__(self, frames: Sequence[Any], to_image: Callable[[Any], Image.Image]) -> None:
+        self._frames = frames
+        self._to_image = to_image
+        self._images: dict[int, Image.Image] = {}
+
+    def pick(self, count: int) -> list[Image.Image]:
+        """`count` frames spread evenly: the middle one for 1, and repeats if there are too few."""
+        total = len(self._frames)
+        frames = [self._frames[(2 * i + 1) * total // (2 * count)] for i in range(count)]
+        for frame in frames:
+            if id(frame) not in self._images:
+                self._images[id(frame)] = self._to_image(frame)
+        return [self._images[id(frame)] for frame in frames]
+
+
+def read_segments(clip: Clip, *, fps: Fraction, length: int) -> Iterator[Segment]:
+    """Segments of `length` frames. A rest under half of that counts only if it is all there is."""
+    if clip.path.suffix.lower() in PHOTO_SUFFIXES:
+        yield Segment([clip.path], _read_photo)
+        return
+    if missing := missing_bytes(clip.path):
+        raise InputError(f"the file is cut off: its last {missing:,} bytes are missing")
+    frames, count = [], 0
+    for frame, to_image in _sampled_frames(clip, fps):
+        frames.append(frame)
+        count += 1
+        if len(frames) == length:
+            yield Segment(frames, to_image)
+            frames = []
+    if count == 0:
+        raise InputError(f"no frames after {clip.span[0]} s" if clip.span else "it has no frames")
+    if clip.span and count / fps < clip.span[1] - clip.span[0] - 1:
+        logger.warning(f"{clip}: the video ends {float(count / fps):.1f} s into the clip")
+    if 2 * len(frames) >= length or count < length:
+        yield Segment(frames, to_image)
+
+
+def _check_shape(width: int, height: int) -> None:
+    if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
+        raise InputError(f"a picture of {width} by {height} pixels is too thin to use")
+
+
+def _read_photo(path: Path) -> Image.Image:
+    # Photos from the web often have the wrong suffix.
+    with Image.open(path, formats=["JPEG", "PNG", "WEBP", "GIF", "BMP"]) as stored:
+        _check_shape(*stored.size)
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return image.convert("RGB")
+
+
+class _Upright:
+    """Converts frames to what a player shows: square pixels, turned and mirrored."""
+
+    def __init__(self, stream: av.VideoStream, first: av.VideoFrame) -> None:
+        self._stretch = stream.sample_aspect_ratio or 1
+        self._reformatter = VideoReformatter()
+        self._steps = []
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        if matrix is not None:
+            # The stored pixel (x, y) is shown at (a x + c y, b x + d y).
+            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+            if abs(b) > abs(a):
+                self._steps.append(Image.Transpose.TRANSPOSE)
+                a, d = c, b
+            if a < 0:
+                self._steps.append(Image.Transpose.FLIP_LEFT_RIGHT)
+            if d < 0:
+                self._steps.append(Image.Transpose.FLIP_TOP_BOTTOM)
+
+    def __call__(self, frame: av.VideoFrame) -> Image.Image:
+        width = round(frame.width * self._stretch)
+        _check_shape(width, frame.height)
+        rgb = self._reformatter.reformat(frame, width=width, format="rgb24", threads=1)
+        image = Image.fromarray(rgb.to_ndarray())
+        for step in self._steps:
+            image = image.transpose(step)
+        return image
+
+
+@contextmanager
+def _decode(path: Path, start: Fraction | None = None) -> Iterator[_Decoding]:
+    """The stream and its frames: all of them, or from a key frame near `start`."""
+    options = {"format_whitelist": _CONTAINERS}
+    with av.open(f"file:{path}", "r", container_options=options, metadata_errors="ignore") as file:
+        stream = file.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+            raise InputError("it has no video stream that can be decoded")
+        stream.codec_context.thread_count = 1  # Clips are decoded side by side instead.
+        if start is not None and stream.time_base:
+            with suppress(av.FFmpegError):
+                file.seek(int(start / stream.time_base), stream=stream)
+        yield stream, file.decode(stream)
+
+
+def _stamp(frame: av.VideoFrame | None) -> Fraction | None:
+    if frame is None or frame.pts is None or frame.time_base is None:
+        return None
+    return frame.pts * frame.time_base
+
+
+def _sampled_frames(clip: Clip, fps: Fraction) -> Iterator[tuple[av.VideoFrame, _Upright]]:
+    """The frame on screen at the clip's start, and then every 1/fps seconds."""
+    start, end = clip.span or (0, None)
+    with ExitStack() as stack:
+        stream, frames = stack.enter_context(_decode(clip.path))
+        first = next(frames, None)
+        if first is None:
+            return
+        origin, to_image = _stamp(first) or Fraction(0), _Upright(stream, first)
+        if start:
+            _, later = stack.enter_context(_decode(clip.path, origin + start))
+            key_frame = next(later, None)
+            landed = _stamp(key_frame)
+            # Without a sound index a seek can land too late. Then decode from the beginning.
+            if key_frame is not None and landed is not None and landed <= origin + start:
+                first, frames = key_frame, later
+        time = Fraction(start)
+        for frame, until in _on_screen(first, frames, 1 / (stream.guessed_rate or fps)):
+            if frame.is_corrupt and origin + time < until:
+                raise InputError(f"the picture is damaged at {float(time):.1f} s")
+            while origin + time + _ROUNDING < until:
+                yield frame, to_image
+                time += 1 / fps
+                if end is not None and time >= end:
+                    return
+
+
+def _on_screen(
+    frame: av.VideoFrame, following: Iterable[av.VideoFrame], step: Fraction
+) -> Iterator[tuple[av.VideoFrame, Fraction]]:
+    """Each frame, and the time until which it shows: the next one's stamp, if that is sound."""
+    time = _stamp(frame) or Fraction(0)
+    for next_frame in chain(following, [None]):
+        until = _stamp(next_frame)
+        if until is None or until <= time:
+            until = time + ((frame.duration or 0) * (frame.time_base or 0) or step)
+        if until - time > MAX_SECONDS_PER_FRAME:
+            raise InputError(f"its timestamps jump by {float(until - time):,.0f} s")
+        yield frame, until
+        if next_frame is not None:
+            frame, time = next_frame, until

@@ -1,0 +1,137 @@
+"""Decoding and inference at the same time, in batches that span clips, in bounded memory."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from queue import Empty, Queue
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vmt_fairseq.data.features import MAX_VALUES_PER_VIDEO
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.video.clips import Clip
+from vmt_fairseq.video.decoding import read_segments
+from vmt_fairseq.video.extractor import Extractor
+
+MAX_CPU_BATCHES = 4
+
+# A prepared segment of a clip; or its end, which is None or what went wrong.
+_Event = tuple[Clip, list[Tensor] | Exception | None]
+
+
+def extract_clips(
+    clips: Sequence[Clip], extractor: Extractor, *, batch_size: int, workers: int
+) -> Generator[tuple[Clip, np.ndarray | Exception], None, None]:
+    """Each clip as it is finished, with its features or the reason why it has none."""
+    rows: dict[Clip, list[np.ndarray]] = defaultdict(list)
+    decoded = _decode(clips, extractor, workers=workers, ahead=2 * batch_size)
+    with closing(decoded):
+        for events, features in _infer(_batches(decoded, batch_size), extractor):
+            remaining = iter(features)
+            for clip, content in events:
+                if isinstance(content, list):
+                    rows[clip].append(next(remaining))
+                else:
+                    yield clip, _result(rows.pop(clip, []), content)
+
+
+def _result(rows: list[np.ndarray], error: Exception | None) -> np.ndarray | Exception:
+    if error is not None:
+        return error
+    features = np.concatenate(rows)
+    if features.size > MAX_VALUES_PER_VIDEO:
+        return InputError(f"features of shape {features.shape} are too many. Cut it into clips")
+    if not np.isfinite(features).all():
+        return InputError("a backbone gave NaN or infinity")
+    return features
+
+
+def _decode(
+    clips: Sequence[Clip], extractor: Extractor, *, workers: int, ahead: int
+) -> Generator[_Event, None, None]:
+    """Decode clips side by side. Threads suffice, as FFmpeg and Pillow release the GIL."""
+    queue: Queue[_Event] = Queue(ahead)
+    waiting, stop, settings = deque(clips), threading.Event(), extractor.settings
+
+    def work() -> None:
+        with suppress(IndexError):
+            while not stop.is_set():
+                clip = waiting.popleft()
+                queue.put((clip, decode(clip)))
+
+    def decode(clip: Clip) -> Exception | None:
+        try:
+            for segment in read_segments(clip, fps=settings.fps, length=settings.segment_length):
+                queue.put((clip, extractor.prepare(segment)))
+                if stop.is_set():
+                    break
+        except Exception as error:  # Whatever a damaged file causes must not stop the others.
+            return error
+        return None
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(workers)]
+    for thread in threads:
+        thread.start()
+    try:
+        unfinished = len(clips)
+        while unfinished:
+            event = queue.get()
+            unfinished -= not isinstance(event[1], list)
+            yield event
+    finally:
+        stop.set()
+        while any(thread.is_alive() for thread in threads):
+            with suppress(Empty):
+                queue.get(timeout=0.01)
+
+
+def _batches(events: Iterator[_Event], size: int) -> Iterator[list[_Event]]:
+    """Runs of events that each hold `size` segments, except for the last."""
+    batch, segments = [], 0
+    for event in events:
+        is_segment = isinstance(event[1], list)
+        if is_segment and segments == size:
+            yield batch
+            batch, segments = [], 0
+        batch.append(event)
+        segments += is_segment
+    yield batch
+
+
+@contextmanager
+def _inference_threads(device: torch.device) -> Iterator[tuple[ThreadPoolExecutor, int]]:
+    """On a CPU, run several batches at once, each on its share of torch's threads.
+
+    Threads that work on one batch wait for each other after every operator, so a decoder
+    that takes one core from them would stall them all.
+    """
+    cores = torch.get_num_threads()
+    lanes = min(cores, MAX_CPU_BATCHES) if device.type == "cpu" else 1
+    torch.set_num_threads(cores // lanes)
+    pool = ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=[cores // lanes])
+    try:
+        yield pool, lanes
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
+
+
+def _infer(
+    batches: Iterator[list[_Event]], extractor: Extractor
+) -> Iterator[tuple[list[_Event], Sequence[np.ndarray]]]:
+    def run(events: list[_Event]) -> tuple[list[_Event], Sequence[np.ndarray]]:
+        segments = [content for _, content in events if isinstance(content, list)]
+        return events, list(extractor(segments)) if segments else []
+
+    running: deque[Future] = deque()
+    with _inference_threads(extractor.device) as (pool, lanes):
+        for batch in batches:
+            running.append(pool.submit(run, batch))
+            while running and (len(running) > lanes or running[0].done()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
