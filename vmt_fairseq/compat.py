@@ -34,3 +34,26 @@ def whole_config(part: Any) -> Any | None:
     """
     parent = part.__dict__.get("_parent")
     return parent if parent is not None and "checkpoint" in parent else None
+
+
+def task_settings(task: Any) -> Any:
+    """A task's options: older tasks keep a Namespace in `args`, newer ones a dataclass in `cfg`."""
+    return task.cfg if task.cfg is not None else getattr(task, "args", None)
+
+
+def train_subset(task: Any) -> str:
+    settings = task_settings(task)
+    run = whole_config(settings)
+    return run.dataset.train_subset if run else getattr(settings, "train_subset", "train")
+
+
+def dictionaries(task: Any) -> tuple[Any, Any]:
+    """The source and target dictionaries. For one that a task lacks, Meta's 0.12.3 raises."""
+
+    def get(name: str) -> Any:
+        try:
+            return getattr(task, name)
+        except NotImplementedError:
+            return None
+
+    return get("source_dictionary"), get("target_dictionary")

@@ -1,5 +1,22 @@
 """Everything that fairseq gets to know. Importing this module registers it."""
 
+import importlib
+
 from vmt_fairseq import compat
+from vmt_fairseq.training import repairs
+
+for module in (
+    "models.architecture",
+    "models.translator",
+    "models.matcher",
+    "tasks.video_translation",
+    "tasks.video_matching",
+    "criterions.contrastive_ranking",
+    "criterions.multimodal_scst",
+    "rl.text_rewards",
+    "rl.visual_reward",
+):
+    importlib.import_module(f"vmt_fairseq.{module}")
 
 compat.allow_fairseq_checkpoints()
+repairs.apply()

@@ -61,7 +61,9 @@ class PreparedData:
     @classmethod
     def find(cls, folder: str | Path) -> "PreparedData | None":
         """None for a folder that something else, such as `fairseq-preprocess`, made."""
-        return cls(folder) if (Path(folder) / MANIFEST).is_file() else None
+        # Speech corpora often have a manifest.json of their own.
+        ours = (Path(folder) / MANIFEST).is_file() and any(Path(folder).glob("spm.*.model"))
+        return cls(folder) if ours else None
 
     @property
     def langs(self) -> tuple[str, str]:

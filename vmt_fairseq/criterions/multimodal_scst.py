@@ -1,0 +1,223 @@
+"""The `multimodal_scst` criterion: self-critical fine-tuning under any fairseq task."""
+
+import logging
+from collections import defaultdict
+from typing import Any
+
+import torch
+from fairseq.criterions import register_criterion
+from torch import Tensor
+
+from vmt_fairseq import compat
+from vmt_fairseq.criterions.scst_options import ScstConfig, check_options, check_run, reward_weights
+from vmt_fairseq.data.detokenizer import is_language_tag
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.rl import advantages
+from vmt_fairseq.rl.loss import Candidate, weighted_nll
+from vmt_fairseq.rl.policy import GeneralPolicy, Policy, without_dropout
+from vmt_fairseq.rl.randomness import SentenceStreams
+from vmt_fairseq.rl.rewards import Candidates, RewardContext, RewardMix
+from vmt_fairseq.rl.rollout import Plan, roll_out
+from vmt_fairseq.rl.runaway import RunawayWatch, Shape
+from vmt_fairseq.rl.transformer_policy import TransformerPolicy, obstacle
+from vmt_fairseq.training.best_checkpoint import orient_metric
+from vmt_fairseq.training.data_parallel import as_forward, unwrapped
+from vmt_fairseq.training.means import MeansCriterion, mean_entries
+from vmt_fairseq.training.starting_point import check_starting_point, checkpoint_to_load
+from vmt_fairseq.training.target_text import TargetText
+from vmt_fairseq.training.validation_bleu import bleu_statistics, log_bleu
+
+logger = logging.getLogger(__name__)
+
+Tokens = tuple[int, ...]
+#: A candidate's weighted reward, and each reward's own value.
+Scores = dict[Candidate, tuple[float, dict[str, float | None]]]
+
+
+@register_criterion("multimodal_scst", dataclass=ScstConfig)
+class MultimodalScstCriterion(MeansCriterion):
+    def __init__(self, cfg: ScstConfig, task: Any) -> None:
+        super().__init__(task)
+        check_options(cfg)
+        run = compat.whole_config(cfg)
+        if run is not None:
+            check_run(run)
+            if checkpoint_to_load(run.checkpoint) is None:
+                logger.warning("starting from random weights: pass --finetune-from-model")
+        self.cfg, self.dictionary = cfg, compat.dictionaries(task)[1]
+        if self.dictionary is None:
+            raise InputError("multimodal_scst needs a task that has a target dictionary.")
+        check_starting_point(task, cfg)
+
+        # Validation gets a BLEU of our own, unless the task's can be relied on.
+        taken = getattr(compat.task_settings(task), "eval_bleu", False)
+        has_bleu = getattr(task, "logs_bleu", False)
+        self._bleu_name = None if has_bleu else "greedy_bleu" if taken else "bleu"
+        orient_metric(cfg, instead_of_loss=self._bleu_name or "bleu")
+
+        self.text = text = TargetText.of(task, cfg)
+        context = RewardContext(task, cfg, text.bleu_tokenizer, text.lang, text.tokenized)
+        self.rewards = RewardMix(reward_weights(cfg), context)
+        self._streams = SentenceStreams(run.common.seed if run is not None else 0)
+        self._watch = RunawayWatch()
+        self._policy_class: Any = None
+        logger.info(f"reward: {self.rewards}; {text}")
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
+        inner = unwrapped(model)
+        if self._policy_class is None:
+            self._policy_class = self._choose_policy(inner)
+        step = self._train if torch.is_grad_enabled() else self._validate
+        with without_dropout(inner):
+            loss, log = as_forward(model, lambda: step(inner, sample), sample["target"])
+        size = len(sample["target"])
+        log |= {"ntokens": sample["ntokens"], "nsentences": size, "sample_size": size}
+        return loss, size, log | mean_entries("loss", loss.item(), size)
+
+    def _choose_policy(self, model: Any) -> Any:
+        name = type(model).__name__
+        if not (hasattr(model, "encoder") and hasattr(model, "decoder")):
+            raise InputError(f"multimodal_scst needs an encoder and a decoder; {name} lacks one.")
+        if getattr(model.decoder, "dictionary", self.dictionary) != self.dictionary:
+            raise InputError("multimodal_scst needs one target dictionary for all languages.")
+        if reason := obstacle(model):
+            logger.info(f"decoding {name} on the general path, because {reason}")
+            return GeneralPolicy
+        logger.info(f"decoding {name} on the fast path")
+        return TransformerPolicy
+
+    def _train(self, model: Any, sample: dict[str, Any]) -> tuple[Tensor, dict[str, float]]:
+        cfg, pad, count = self.cfg, self.padding_idx, self.cfg.scst_samples
+        prompt, references = self._split_targets(sample)
+        policy = self._policy_class(model, sample["net_input"], pad=pad)
+        plan = self._plan(model, sample, prompt, references, samples=count)
+        greedy, sampled = _decode(policy, plan)
+        scores = self._score(greedy + sampled, references, sample)
+
+        rewards = torch.tensor([scores[each][0] for each in sampled]).view(-1, count)
+        if greedy:
+            baseline = torch.tensor([scores[each][0] for each in greedy])
+            advantage = advantages.against_greedy(rewards, baseline)
+        else:
+            advantage = advantages.leave_one_out(rewards)
+        # A sample that was drawn twice needs one pass.
+        weights: dict[Candidate, float] = defaultdict(float)
+        for candidate, value in zip(sampled, advantage.flatten().tolist(), strict=True):
+            weights[candidate] += value / count
+        loss = weighted_nll(policy, weights, prompt, temperature=cfg.scst_temperature, pad=pad)
+
+        log = _describe("", sampled, scores, references)
+        log |= _describe("greedy_", greedy, scores, references) if greedy else {}
+        if cfg.xe_weight:
+            each_once = dict.fromkeys(enumerate(references), 1.0)
+            nll = weighted_nll(policy, each_once, prompt, temperature=1.0, pad=pad)
+            loss = loss + cfg.xe_weight * nll
+            log |= mean_entries("xe", nll.item(), len(references))
+        self._watch.observe((tokens for _, tokens in greedy or sampled[::count]), references)
+        return loss, log
+
+    def _validate(self, model: Any, sample: dict[str, Any]) -> tuple[Tensor, dict[str, float]]:
+        """Greedy decoding only. The loss is minus its reward, which does say something."""
+        prompt, references = self._split_targets(sample)
+        policy = self._policy_class(model, sample["net_input"], pad=self.padding_idx)
+        greedy, _ = _decode(policy, self._plan(model, sample, prompt, references, samples=0))
+        scores = self._score(greedy, references, sample)
+        log = _describe("greedy_", greedy, scores, references)
+        if self._bleu_name:
+            outputs = [self.text.output(tokens) for _, tokens in greedy]
+            expected = [self.text.reference(tokens) for tokens in references]
+            log |= bleu_statistics(self._bleu_name, outputs, expected, self.text.bleu_tokenizer)
+        return torch.tensor(-sum(scores[each][0] for each in greedy)), log
+
+    def _split_targets(self, sample: dict[str, Any]) -> tuple[Tensor, list[Tokens]]:
+        """The tokens that decoding is given, and the rest of each reference."""
+        pad, previous = self.padding_idx, sample["net_input"]["prev_output_tokens"]
+        # The first real input token, wherever the padding is; a task may put a tag there.
+        starts = previous.gather(1, previous.ne(pad).int().argmax(dim=1, keepdim=True))
+        targets = [
+            tuple(token for token in row if token != pad) for row in sample["target"].tolist()
+        ]
+        forced = self.cfg.ignore_prefix_size
+        if forced is None:
+            firsts = {self.dictionary[target[0]] for target in targets}
+            forced = int(all(first == "<s>" or is_language_tag(first) for first in firsts))
+        if min(map(len, targets)) <= forced:
+            raise InputError(f"a target has no tokens after --ignore-prefix-size {forced}.")
+        prompt = torch.cat([starts, starts.new_tensor([row[:forced] for row in targets])], dim=1)
+        return prompt, [target[forced:] for target in targets]
+
+    def _plan(
+        self,
+        model: Any,
+        sample: dict[str, Any],
+        prompt: Tensor,
+        references: list[Tokens],
+        samples: int,
+    ) -> Plan:
+        cfg, room = self.cfg, int(model.max_decoder_positions()) - prompt.size(1) + 1
+        limits = [
+            min(room, int(cfg.scst_max_len_a * len(reference) + cfg.scst_max_len_b))
+            for reference in references
+        ]
+        uniforms = torch.empty(max(limits), 0, 2)
+        if samples:
+            ids = torch.as_tensor(sample["id"]).tolist()
+            uniforms = self._streams.uniforms(ids, samples=samples, steps=max(limits))
+        return Plan(
+            prompt=prompt,
+            limits=prompt.new_tensor(limits),
+            greedy=not samples or cfg.scst_baseline == "greedy",
+            uniforms=uniforms,
+            temperature=cfg.scst_temperature,
+            eos=self.dictionary.eos(),
+            pad=self.padding_idx,
+        )
+
+    def _score(
+        self, candidates: list[Candidate], references: list[Tokens], sample: dict[str, Any]
+    ) -> Scores:
+        distinct = list(dict.fromkeys(candidates))
+        expected = [self.text.reference(tokens) for tokens in references]
+        texts = Candidates(
+            hypotheses=[self.text.output(tokens) for _, tokens in distinct],
+            references=[expected[sentence] for sentence, _ in distinct],
+            sentences=[sentence for sentence, _ in distinct],
+            sample=sample,
+        )
+        with torch.no_grad():
+            totals, parts = self.rewards(texts)
+        return {
+            candidate: (totals[index], {name: values[index] for name, values in parts.items()})
+            for index, candidate in enumerate(distinct)
+        }
+
+    @classmethod
+    def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
+        super().reduce_metrics(logging_outputs)
+        for name in ("bleu", "greedy_bleu"):
+            log_bleu(name, logging_outputs, shown=name)
+
+
+def _decode(policy: Policy, plan: Plan) -> tuple[list[Candidate], list[Candidate]]:
+    """The greedy translations, if the plan has any, and the samples."""
+    rows = roll_out(policy, plan, fixed_shapes=plan.prompt.is_cuda)
+    sentences = len(plan.prompt)
+    greedy = sentences if plan.greedy else 0
+    samples = (len(rows) - greedy) // sentences
+    sampled = [(row // samples, tokens) for row, tokens in enumerate(rows[greedy:])]
+    return list(enumerate(rows[:greedy])), sampled
+
+
+def _describe(
+    prefix: str, candidates: list[Candidate], scores: Scores, references: list[Tokens]
+) -> dict[str, float]:
+    """The reward, each part of it, and the two signs of a gamed one."""
+    totals, parts = zip(*(scores[candidate] for candidate in candidates), strict=True)
+    log = mean_entries(f"{prefix}reward", sum(totals), len(totals))
+    for name in parts[0]:
+        judged = [value for part in parts if (value := part[name]) is not None]
+        log |= mean_entries(f"{prefix}reward_{name}", sum(judged), len(judged))
+    shape = Shape().add(tokens for _, tokens in candidates)
+    expected = sum(len(references[sentence]) for sentence, _ in candidates)
+    log |= mean_entries(f"{prefix}length_ratio", shape.tokens, expected)
+    return log | mean_entries(f"{prefix}repetition", shape.repeats, shape.tokens)

@@ -1,0 +1,82 @@
+"""The options of `multimodal_scst`, and the runs that it refuses."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Optional
+
+from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderModel, FairseqLanguageModel
+from fairseq.models.nat import FairseqNATModel
+
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.rl.rewards import parse_weights
+from vmt_fairseq.rl.text_rewards import SMOOTHINGS
+from vmt_fairseq.training.options import check_choice
+from vmt_fairseq.training.target_text import TargetTextConfig
+
+
+def _option(default: Any, description: str) -> Any:
+    return field(default=default, metadata={"help": description})
+
+
+@dataclass
+class ScstConfig(TargetTextConfig):
+    matcher_path: Optional[str] = _option(None, "checkpoint of the frozen video matcher")
+    visual_weight: float = _option(1.0, "weight of the matcher's cosine; 0 needs no video")
+    text_weight: float = _option(2.0, "weight of sentence BLEU, which runs from 0 to 1")
+    extra_rewards: str = _option("", "more rewards and their weights, such as chrf=1,mine=0.5")
+    bleu_smoothing: str = _option("exp", "exp (sacreBLEU's default) or length-neutral")
+    xe_weight: float = _option(0.0, "weight of the reference's negative log-likelihood")
+    scst_baseline: str = _option("greedy", "greedy, or leave-one-out: the other samples' mean")
+    scst_samples: int = _option(1, "samples for each sentence")
+    scst_temperature: float = _option(1.0, "temperature at which samples are drawn and scored")
+    scst_max_len_a: float = _option(2.0, "decode at most a * reference length + b tokens")
+    scst_max_len_b: int = _option(10, "decode at most a * reference length + b tokens")
+    ignore_prefix_size: Optional[int] = _option(
+        None, "force this many first target tokens (default: one, where it is a language tag)"
+    )
+
+
+def check_options(cfg: ScstConfig) -> None:
+    check_choice("--scst-baseline", cfg.scst_baseline, ("greedy", "leave-one-out"))
+    check_choice("--bleu-smoothing", cfg.bleu_smoothing, SMOOTHINGS)
+    if cfg.scst_baseline == "leave-one-out" and cfg.scst_samples < 2:
+        raise InputError("--scst-baseline leave-one-out needs --scst-samples 2 or more.")
+    least = {
+        "scst_samples": 1,
+        "scst_temperature": 0.01,
+        "scst_max_len_a": 0,
+        "scst_max_len_b": 1,
+        "xe_weight": 0,
+        "ignore_prefix_size": 0,
+    }
+    for name, bound in least.items():
+        value = getattr(cfg, name)
+        if value is not None and not bound <= value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be {bound} or more, not {value}.")
+
+
+def reward_weights(cfg: ScstConfig) -> dict[str, float]:
+    extra = parse_weights(cfg.extra_rewards)
+    for name, option in (("bleu", "--text-weight"), ("matcher", "--visual-weight")):
+        if name in extra and getattr(cfg, option[2:].replace("-", "_")):
+            raise InputError(f"{option} weighs {name!r} already. Set it to 0, or use it instead.")
+    named = {"matcher": cfg.visual_weight, "bleu": cfg.text_weight}
+    return named | extra
+
+
+def check_run(run: Any) -> None:
+    """Refuse, from the whole configuration, what cannot be trained by sampling."""
+    arch = run.model._name
+    model_class = ARCH_MODEL_REGISTRY.get(arch, object)
+    if issubclass(model_class, FairseqNATModel):
+        raise InputError(
+            f"multimodal_scst cannot train {arch}: it samples and scores one token after "
+            "another, and this model is non-autoregressive."
+        )
+    if issubclass(model_class, FairseqEncoderModel | FairseqLanguageModel):
+        raise InputError(f"multimodal_scst needs an encoder and a decoder, and {arch} lacks one.")
+    if run.distributed_training.ddp_backend == "fully_sharded":
+        raise InputError(
+            "multimodal_scst cannot run with --ddp-backend fully_sharded: workers decode for "
+            "different numbers of steps, and would wait for each other's shards for ever."
+        )

@@ -1,0 +1,119 @@
+"""Captions with their videos, for training and evaluating a matcher."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import FairseqDataset
+from torch import Tensor
+
+from vmt_fairseq.data.features import MEDIA_SUFFIXES, FeatureStore
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.data.video_dataset import VideoBatch, find_videos
+from vmt_fairseq.data.vocabulary import PAD, MatcherVocabulary
+from vmt_fairseq.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Captions:
+    lang: str
+    videos: list[str]
+    texts: list[str]
+    #: How many more captions the split has, of videos that have no features.
+    left_out: int
+
+
+def read_captions(
+    data: PreparedData, split: str, lang: str, store: FeatureStore, *, which: str, policy: str
+) -> Captions:
+    """A split's `parallel` or `all` captions. Back-translations are no captions of a video."""
+    counts = data.counts(split)
+    rows = list(zip(data.ids(split), data.text(split, lang), strict=True))
+    rows = rows[: counts.pairs - counts.synthetic]
+    if which == "all":
+        rows += data.captions(split, lang)
+    found = find_videos([video for video, _ in rows], store, split=split, policy=policy)
+    kept = list(compress(rows, found))
+    if not kept:
+        raise InputError(f"no video of split {split!r} is in {store.path}. Check the ids.")
+    left_out = len(rows) - len(kept)
+    logger.info(f"{split}: {len(kept):,} {lang} captions; {left_out:,} left out for lack of video")
+    names = {video: _one_name(video, store) for video in {video for video, _ in kept}}
+    return Captions(lang, [names[video] for video, _ in kept], [text for _, text in kept], left_out)
+
+
+def _one_name(video: str, store: FeatureStore) -> str:
+    """`123.jpg` and `123` are one video where the store says so, and no negatives of each other."""
+    stem, suffix = os.path.splitext(video)
+    return stem if suffix.lower() in MEDIA_SUFFIXES and stem in store else video
+
+
+def pad_tokens(sentences: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    """Right-padded tokens, as a GRU's packing expects, and each sentence's length."""
+    counts = [len(sentence) for sentence in sentences]
+    tokens = np.full((len(sentences), max(counts)), PAD, dtype=np.int64)
+    for padded, sentence in zip(tokens, sentences, strict=True):
+        padded[: len(sentence)] = sentence
+    return torch.from_numpy(tokens), torch.tensor(counts)
+
+
+class MatchingDataset(FairseqDataset):
+    def __init__(
+        self,
+        split: str,
+        captions: Sequence[Captions],
+        vocabulary: MatcherVocabulary,
+        store: FeatureStore,
+    ) -> None:
+        self.split, self.captions, self.store = split, captions, store
+        self.videos = [video for part in captions for video in part.videos]
+        self.tokens = [
+            np.array(sentence, dtype=np.int32)
+            for part in captions
+            for sentence in vocabulary.encode(part.texts, part.lang)
+        ]
+        self.sizes = np.array([len(sentence) for sentence in self.tokens])
+        self.epoch = 1
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __getitem__(self, index: int) -> int:
+        return index
+
+    def num_tokens(self, index: int) -> int:
+        return self.sizes[index]
+
+    size = num_tokens
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return False
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def ordered_indices(self) -> np.ndarray:
+        """A new order each epoch, not by length: a batch is also its own set of negatives."""
+        # fairseq has seeded NumPy with --seed, on some hosts without the epoch.
+        return np.random.default_rng([np.random.randint(2**31), self.epoch]).permutation(len(self))
+
+    def collater(self, samples: list[int]) -> dict[str, Any]:
+        if not samples:
+            return {}
+        tokens, counts = pad_tokens([self.tokens[index] for index in samples])
+        return {
+            "id": torch.tensor(samples),
+            "split": self.split,
+            "nsentences": len(samples),
+            "ntokens": int(counts.sum()),
+            "net_input": {"tokens": tokens, "token_counts": counts},
+            "video": VideoBatch.read(self.store, [self.videos[index] for index in samples]),
+        }

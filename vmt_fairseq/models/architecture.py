@@ -1,0 +1,72 @@
+"""The settings that decide what a model computes: comparing them, and reading them back."""
+
+import argparse
+import re
+from argparse import Namespace
+from typing import Any
+
+from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY, register_model_architecture
+from omegaconf import OmegaConf
+
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.models.checkpoint import load_checkpoint
+
+# These options only say where the first weights come from.
+_INITIALIZATION = re.compile(r"_path$|pretrained")
+# These may change between runs: they steer training, or show in the weights' shapes.
+_FREE = re.compile(
+    r"drop|quant_noise|_activations$|min_params|^max_\w+_positions$|freez|export|xformers|mask"
+)
+_DEFAULT_POSITIONS = 1024
+
+
+def set_defaults(args: Namespace, **defaults: Any) -> None:
+    for name, value in defaults.items():
+        if getattr(args, name, None) is None:
+            setattr(args, name, value)
+
+
+def _settings(model_cfg: Any) -> tuple[str, dict[str, Any]]:
+    """An architecture's name and the values of its own options, with defaults filled in."""
+    flat: Any = (
+        OmegaConf.to_container(model_cfg) if OmegaConf.is_config(model_cfg) else vars(model_cfg)
+    )
+    arch = flat.get("arch") or flat["_name"]
+    if arch not in ARCH_MODEL_REGISTRY:
+        raise InputError(f"architecture {arch!r} is unknown. Give its package with --user-dir.")
+    args = Namespace(**flat)
+    ARCH_CONFIG_REGISTRY[arch](args)
+    parser = argparse.ArgumentParser(add_help=False)
+    ARCH_MODEL_REGISTRY[arch].add_args(parser)
+    names = [action.dest for action in parser._actions if not _INITIALIZATION.search(action.dest)]
+    return arch, {name: getattr(args, name) for name in names if hasattr(args, name)}
+
+
+def differences(saved_cfg: Any, current_cfg: Any) -> list[str]:
+    """One line for each option under which the saved weights would compute something else."""
+    (saved_arch, saved), (arch, current) = _settings(saved_cfg), _settings(current_cfg)
+    saved_class, current_class = ARCH_MODEL_REGISTRY[saved_arch], ARCH_MODEL_REGISTRY[arch]
+    if not (issubclass(saved_class, current_class) or issubclass(current_class, saved_class)):
+        return [f"--arch: {saved_arch} in the checkpoint, {arch} here"]
+    lines = []
+    for name in sorted(saved.keys() | current.keys()):
+        before, now = saved.get(name), current.get(name)
+        # An absent switch is off; any other absent option has a default that we cannot see.
+        comparable = (name in saved and name in current) or before is True or now is True
+        if comparable and (before or None) != (now or None) and not _FREE.search(name):
+            lines.append(f"--{name.replace('_', '-')}: {before} in the checkpoint, {now} here")
+    return lines
+
+
+@register_model_architecture("transformer", "from_checkpoint")
+def from_checkpoint(args: Namespace) -> None:
+    """Become the architecture of `--finetune-from-model`, whatever model that holds."""
+    if not getattr(args, "finetune_from_model", None):
+        raise InputError("--arch from_checkpoint needs --finetune-from-model CHECKPOINT.")
+    args.arch, settings = _settings(load_checkpoint(args.finetune_from_model)["cfg"].model)
+    set_defaults(args, **settings)
+    # The task has given these a default already, and learned positions depend on them.
+    for name in ("max_source_positions", "max_target_positions"):
+        if name in settings and getattr(args, name) == _DEFAULT_POSITIONS:
+            setattr(args, name, settings[name])
+    ARCH_CONFIG_REGISTRY[args.arch](args)

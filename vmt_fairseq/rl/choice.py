@@ -1,0 +1,39 @@
+"""Choosing the next token from logits.
+
+Both choices go in two steps: a block of the vocabulary, then a token within it. On a CPU,
+sums and maxima are vectorised, while `argmax`, `cumsum` and `multinomial` are not.
+"""
+
+import torch
+from torch import Tensor
+
+#: Logits come padded with -inf to a multiple of this.
+BLOCK = 64
+
+
+def padded_size(vocabulary_size: int) -> int:
+    return -(-vocabulary_size // BLOCK) * BLOCK
+
+
+def _block_of(blocks: Tensor, index: Tensor) -> Tensor:
+    return blocks.gather(1, index[:, None, None].expand(-1, 1, BLOCK))[:, 0]
+
+
+def most_likely(logits: Tensor) -> Tensor:
+    """`argmax` of (rows, padded vocabulary) logits."""
+    blocks = logits.unflatten(1, (-1, BLOCK))
+    block = blocks.amax(dim=2).argmax(dim=1)
+    return block * BLOCK + _block_of(blocks, block).argmax(dim=1)
+
+
+def _invert_cdf(weights: Tensor, uniforms: Tensor) -> Tensor:
+    cumulative = weights.cumsum(dim=1)
+    # The last entry becomes exactly 1, so rounding never selects an entry of weight zero.
+    return (cumulative / cumulative[:, -1:] <= uniforms[:, None]).sum(dim=1)
+
+
+def draw(logits: Tensor, uniforms: Tensor) -> Tensor:
+    """A sample from the softmax of each row, given (rows, 2) numbers in [0, 1)."""
+    blocks = logits.softmax(dim=1, dtype=torch.float32).unflatten(1, (-1, BLOCK))
+    block = _invert_cdf(blocks.sum(dim=2), uniforms[:, 0])
+    return block * BLOCK + _invert_cdf(_block_of(blocks, block), uniforms[:, 1])

@@ -1,0 +1,66 @@
+"""Noticing when a reward is being gamed by length or by repetition."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+logger = logging.getLogger(__name__)
+
+WINDOW = 1000
+LENGTH_RATIOS = (0.75, 1.25)
+EXTRA_REPETITION = 0.1
+
+
+@dataclass
+class Shape:
+    """Counts over token sequences. A repeat is a bigram that its sentence has had before."""
+
+    sentences: int = 0
+    tokens: int = 0
+    repeats: int = 0
+
+    def add(self, sequences: Iterable[Sequence[int]]) -> "Shape":
+        for tokens in sequences:
+            self.sentences += 1
+            self.tokens += len(tokens)
+            self.repeats += len(tokens) - 1 - len(set(pairwise(tokens)))
+        return self
+
+
+class RunawayWatch:
+    """Compares outputs with their references, a window of sentences at a time."""
+
+    def __init__(self) -> None:
+        self._outputs, self._references = Shape(), Shape()
+        self._raised: set[str] = set()
+
+    def observe(
+        self, outputs: Iterable[Sequence[int]], references: Iterable[Sequence[int]]
+    ) -> None:
+        ours, theirs = self._outputs.add(outputs), self._references.add(references)
+        if theirs.sentences < WINDOW:
+            return
+        ratio = ours.tokens / theirs.tokens
+        rate, usual = ours.repeats / ours.tokens, theirs.repeats / theirs.tokens
+        self._report(
+            "length_ratio",
+            not LENGTH_RATIOS[0] <= ratio <= LENGTH_RATIOS[1],
+            f"outputs are {ratio:.2f} times as long as their references",
+        )
+        self._report(
+            "repetition",
+            rate > usual + EXTRA_REPETITION,
+            f"{rate:.0%} of output bigrams are repeats, against {usual:.0%} in the references",
+        )
+        self._outputs, self._references = Shape(), Shape()
+
+    def _report(self, name: str, running_away: bool, evidence: str) -> None:
+        if not running_away:
+            self._raised.discard(name)
+        elif name not in self._raised:
+            self._raised.add(name)
+            logger.warning(
+                f"{name} is running away: {evidence}. A reward is probably being gamed: "
+                "lower its weight or the learning rate, or add --xe-weight."
+            )

@@ -1,0 +1,122 @@
+"""The `video_matching` task: learn which caption belongs to which video."""
+
+from argparse import ArgumentParser
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Optional
+
+from fairseq.tasks import FairseqTask, register_task
+from omegaconf import II
+
+from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.matching_dataset import MatchingDataset, read_captions
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.data.vocabulary import MatcherVocabulary
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.evaluation.retrieval import CUTOFFS, caption_recall
+from vmt_fairseq.models.checkpoint import our_state, store_in_checkpoints
+from vmt_fairseq.models.embedding import Embedder, check_features, describe_features
+from vmt_fairseq.tasks.video_mixin import VideoConfig
+from vmt_fairseq.training.best_checkpoint import orient_metric
+from vmt_fairseq.training.means import mean_entries
+from vmt_fairseq.training.options import check_choice
+from vmt_fairseq.training.starting_point import check_starting_point
+
+
+@dataclass
+class VideoMatchingConfig(VideoConfig):
+    data: Optional[str] = field(default=None, metadata={"help": "a folder made by vmt prepare"})
+    langs: Optional[str] = field(
+        default=None,
+        metadata={"help": "languages of the captions, such as de or en,de (default: the target)"},
+    )
+    captions: str = field(
+        default="all",
+        metadata={"help": "train on all captions, or only on the parallel ones as the paper does"},
+    )
+    train_subset: str = II("dataset.train_subset")
+
+
+@register_task("video_matching", dataclass=VideoMatchingConfig)
+class VideoMatchingTask(FairseqTask):
+    source_dictionary = target_dictionary = None
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        parser.set_defaults(best_checkpoint_metric="rsum")
+
+    def __init__(self, cfg: VideoMatchingConfig, **_: Any) -> None:
+        super().__init__(cfg)
+        check_choice("--captions", cfg.captions, ("all", "parallel"))
+        check_choice("--missing-videos", cfg.missing_videos, ("error", "keep", "drop"))
+        if not cfg.data or not cfg.video_features:
+            raise InputError("video_matching needs a data folder and --video-features F.h5.")
+        self.data = PreparedData(cfg.data)
+        self.video_features = FeatureStore(cfg.video_features)
+        langs = sorted((cfg.langs or self.data.manifest.target_lang).replace(",", " ").split())
+        self.vocabulary = MatcherVocabulary(
+            {lang: self.data.subword_model(lang).read_bytes() for lang in langs},
+            tokenized=self.data.manifest.tokenized,
+        )
+        self._recalls: dict[str, dict[str, float]] = {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._check_matcher(our_state(state_dict), "the checkpoint")
+        super().load_state_dict(state_dict)
+
+    def _check_matcher(self, stored: dict[str, Any], name: str) -> None:
+        if stored.get("vocabulary") != self.vocabulary.to_state():
+            raise InputError(
+                f"{name} is not a matcher with the languages and subword models of {self.cfg.data}."
+            )
+        check_features(stored["features"], self.video_features, name=name)
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        if cfg._name == "cross_entropy":
+            raise InputError("video_matching needs --criterion contrastive_ranking.")
+        check_starting_point(self, cfg, also=self._check_matcher)
+        orient_metric(cfg)
+        store_in_checkpoints(
+            self,
+            vocabulary=self.vocabulary.to_state(),
+            features=describe_features(self.video_features),
+        )
+        return super().build_criterion(cfg, *args, **kwargs)
+
+    def load_dataset(self, split: str, **_: Any) -> None:
+        # Validation asks what the reward will ask: does a translation find its video?
+        which = self.cfg.captions if split == self.cfg.train_subset else "parallel"
+        store, policy = self.video_features, self.cfg.missing_videos
+        captions = [
+            read_captions(self.data, split, lang, store, which=which, policy=policy)
+            for lang in self.vocabulary.langs
+        ]
+        self.datasets[split] = MatchingDataset(split, captions, self.vocabulary, store)
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        self._recalls.clear()
+
+    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
+        loss, sample_size, log = super().valid_step(sample, model, criterion)
+        # Recall is over the whole split, so it is computed once and each batch reports it.
+        split = sample["split"]
+        if split not in self._recalls:
+            self._recalls[split] = self._recall(split, model)
+        for name, value in self._recalls[split].items():
+            log.update(mean_entries(name, value * sample_size, sample_size))
+        return loss, sample_size, log
+
+    def _recall(self, split: str, model: Any) -> dict[str, float]:
+        """The mean over the languages."""
+        embedder = Embedder(model, self.vocabulary)
+        results = [
+            caption_recall(embedder, captions, self.video_features)
+            for captions in self.dataset(split).captions
+        ]
+        figures = {
+            f"{short}_r{k}": fmean(result[direction][f"r{k}"] for result in results)
+            for short, direction in (("t2v", "text_to_video"), ("v2t", "video_to_text"))
+            for k in CUTOFFS
+        }
+        return {**figures, "rsum": sum(figures.values())}

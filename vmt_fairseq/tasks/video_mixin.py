@@ -1,0 +1,79 @@
+"""Gives any fairseq task's batches their videos."""
+
+from argparse import ArgumentParser
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Optional
+
+from fairseq import utils
+from fairseq.dataclass import FairseqDataclass
+from fairseq.dataclass.utils import gen_parser_from_dataclass
+
+from vmt_fairseq import compat
+from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.video_dataset import VideoDataset, find_videos
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import read_lines
+from vmt_fairseq.training.options import check_choice
+
+
+@dataclass
+class VideoConfig(FairseqDataclass):
+    video_features: Optional[str] = field(
+        default=None, metadata={"help": "HDF5 file with one (segments, dim) array per video id"}
+    )
+    missing_videos: str = field(
+        default="error",
+        metadata={
+            "help": "error, keep or drop: stop at a video that has no features, give its "
+            "sentences no visual term, or also remove them from training"
+        },
+    )
+
+
+class VideoTaskMixin:
+    """List it before a task class, and that task's batches gain `batch["video"]`."""
+
+    datasets: dict[str, Any]
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)  # type: ignore[misc]
+        gen_parser_from_dataclass(parser, VideoConfig())
+
+    @cached_property
+    def video_features(self) -> FeatureStore | None:
+        settings = compat.task_settings(self)
+        if not hasattr(settings, "video_features"):
+            raise InputError(f"the dataclass of {type(self).__name__} must extend VideoConfig.")
+        check_choice("--missing-videos", settings.missing_videos, ("error", "keep", "drop"))
+        return FeatureStore(settings.video_features) if settings.video_features else None
+
+    def video_ids(self, split: str, folder: Path) -> list[str]:
+        """The video of each example, in the dataset's order; empty where there is none."""
+        return [line.strip() for line in read_lines(folder / f"{split}.ids")]
+
+    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **kw: Any) -> None:
+        super().load_dataset(split, epoch=epoch, combine=combine, **kw)  # type: ignore[misc]
+        if self.video_features is None:
+            return
+        settings, training = compat.task_settings(self), split == compat.train_subset(self)
+        # Training goes round the folders of `a:b:c`, one each epoch.
+        folders = utils.split_paths(settings.data)
+        folder = Path(folders[(epoch - 1) % len(folders) if training else 0])
+        dataset, ids = self.datasets[split], self.video_ids(split, folder)
+        if len(ids) != len(dataset):
+            raise InputError(
+                f"split {split!r} of {folder} has {len(dataset):,} examples "
+                f"but {len(ids):,} video ids. Give one line of {split}.ids for each example."
+            )
+        policy = settings.missing_videos
+        found = find_videos(ids, self.video_features, split=split, policy=policy)
+        if training and not found.any():
+            raise InputError(
+                f"no video of split {split!r} is in {self.video_features.path}. Check the ids."
+            )
+        self.datasets[split] = VideoDataset(
+            dataset, self.video_features, ids, found, drop_missing=training and policy == "drop"
+        )

@@ -1,0 +1,89 @@
+"""Wrappers around fairseq functions whose own behaviour gives wrong results or loses work.
+
+They apply to stock tasks too, since `multimodal_scst` and our checkpoints run under those.
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fairseq import utils
+from fairseq.file_io import PathManager
+from fairseq.tasks import FairseqTask
+from fairseq.trainer import Trainer
+
+from vmt_fairseq import compat
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.models.checkpoint import check_dictionaries, fingerprints
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+
+
+def _copy_atomically(copy: Any, src_path: str, dst_path: str, overwrite: bool = False) -> Any:
+    """checkpoint_last.pt is a plain copy, which a kill would leave truncated."""
+    if not overwrite or not Path(dst_path).parent.is_dir():
+        return copy(src_path, dst_path, overwrite)
+    partial = f"{dst_path}.tmp"
+    copied = copy(src_path, partial, overwrite)
+    os.replace(partial, dst_path)
+    return copied
+
+
+def _skip_dummy_batches(step: Any, trainer: Any, samples: list[Any], *args: Any, **kw: Any) -> Any:
+    """When a rank's last micro-batch is a dummy, its real ones add gradient but no count."""
+    # Sharded models and TPUs need the same number of passes on every rank.
+    if not trainer.is_fsdp and not trainer.tpu:
+        samples = [sample for sample in samples if sample] or samples[:1]
+    return step(trainer, samples, *args, **kw)
+
+
+def _batch_as_in_first_epoch(build: Any, task: Any, dataset: Any, *args: Any, **kw: Any) -> Any:
+    """Batches are made once, seeded by the epoch at hand, so a resumed run would get others."""
+    epoch = kw.get("epoch", 1)
+    rebuilt = kw.get("disable_iterator_cache") or kw.get("update_epoch_batch_itr")
+    reused = not rebuilt and task.can_reuse_epoch_itr(dataset)
+    if epoch == 1 or not reused or dataset in task.dataset_to_epoch_iter:
+        return build(task, dataset, *args, **kw)
+    iterator = build(task, dataset, *args, **{**kw, "epoch": 1})
+    iterator.epoch = epoch
+    dataset.set_epoch(epoch)
+    return iterator
+
+
+def _check_dictionaries(load: Any, task: Any, state_dict: dict[str, Any]) -> Any:
+    """fairseq-generate takes any dictionary of the right size, under any task."""
+    check_dictionaries(state_dict, fingerprints(*compat.dictionaries(task)), name="the checkpoint")
+    return load(task, state_dict)
+
+
+def _print_input_errors(hook: Any, kind: type, error: BaseException, traceback: Any) -> None:
+    if isinstance(error, InputError):
+        print(f"vmt-fairseq: error: {error}", file=sys.stderr)
+    else:
+        hook(kind, error, traceback)
+
+
+def _import_us_once(load: Any, args: Any) -> None:
+    """`--user-dir vmt_fairseq` fails if a program has imported the package by another path."""
+    if getattr(args, "user_dir", None) != "vmt_fairseq":
+        load(args)
+
+
+def apply() -> None:
+    _wrap(PathManager, "copy", _copy_atomically)
+    _wrap(Trainer, "train_step", _skip_dummy_batches)
+    _wrap(FairseqTask, "get_batch_iterator", _batch_as_in_first_epoch)
+    _wrap(FairseqTask, "load_state_dict", _check_dictionaries)
+    _wrap(sys, "excepthook", _print_input_errors)
+    _wrap(utils, "import_user_module", _import_us_once)

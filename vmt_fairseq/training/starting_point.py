@@ -1,0 +1,111 @@
+"""Refuses to start from weights that fairseq would load into the wrong model, or ignore."""
+
+import hashlib
+import importlib.util
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from vmt_fairseq import compat
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.models.architecture import differences
+from vmt_fairseq.models.checkpoint import (
+    check_dictionaries,
+    fingerprints,
+    load_checkpoint,
+    our_state,
+    store_in_checkpoints,
+)
+
+logger = logging.getLogger(__name__)
+
+
+def check_starting_point(
+    task: Any, criterion_cfg: Any, *, also: Callable[[dict[str, Any], str], None] | None = None
+) -> None:
+    """Check the checkpoint that training will load, and mark the ones that it will save.
+
+    `also` gets our part of that checkpoint, and its name, for checks of the task's own.
+    """
+    # Either checked already, or the task was loaded from a checkpoint and will not train.
+    if our_state(task.state_dict()):
+        return
+    dictionaries = fingerprints(*compat.dictionaries(task))
+    store_in_checkpoints(task, dictionaries=dictionaries)
+    run = compat.whole_config(criterion_cfg)
+    if run is None:
+        return
+    if run.common.bf16 and not importlib.util.find_spec("torch_xla"):
+        raise InputError("fairseq's --bf16 switches on TPU mode. Use --fp16 or --amp.")
+
+    start = run.checkpoint.finetune_from_model
+    origin = _digest(Path(start)) if start and Path(start).is_file() else None
+    path = checkpoint_to_load(run.checkpoint)
+    if path is not None:
+        state = load_checkpoint(path)
+        stored = our_state(state.get("task_state"))
+        if path == _last(run.checkpoint):
+            if start:
+                _check_same_run(state, run, origin)
+            origin = stored.get("origin")
+        if changed := differences(state["cfg"].model, run.model):
+            raise InputError(
+                f"{path} holds another architecture:\n  " + "\n  ".join(changed) + "\n"
+                "Give the checkpoint's settings; --arch from_checkpoint reads them for fine-tuning."
+            )
+        check_dictionaries(state.get("task_state"), dictionaries, name=str(path))
+        _check_sizes(state["model"], task, path)
+        if also:
+            also(stored, str(path))
+    store_in_checkpoints(task, origin=origin)
+
+
+def _last(checkpoint: Any) -> Path:
+    return Path(checkpoint.save_dir, f"checkpoint_last{checkpoint.checkpoint_suffix}.pt")
+
+
+def checkpoint_to_load(checkpoint: Any) -> Path | None:
+    """The file that fairseq will start from, given its checkpoint settings."""
+    if checkpoint.restore_file != "checkpoint_last.pt":
+        # Job scripts name a file here that exists only from the second launch on.
+        restore = Path(checkpoint.restore_file)
+        return restore if restore.is_file() else None
+    if _last(checkpoint).exists():
+        return _last(checkpoint)
+    start = checkpoint.continue_once or checkpoint.finetune_from_model
+    return Path(start) if start else None
+
+
+def _check_same_run(state: dict[str, Any], run: Any, origin: str | None) -> None:
+    """With a last checkpoint in the save folder, fairseq ignores --finetune-from-model."""
+    start, last = run.checkpoint.finetune_from_model, _last(run.checkpoint)
+    began_with = our_state(state.get("task_state")).get("origin")
+    if origin is None:
+        same = began_with is not None and state["cfg"].checkpoint.finetune_from_model == start
+    else:
+        same = began_with == origin
+    if not same:
+        raise InputError(
+            f"{last} was not fine-tuned from {start}, yet fairseq would resume it and ignore "
+            "--finetune-from-model. Choose an empty --save-dir."
+        )
+    logger.info(f"resuming {last}, which was fine-tuned from {start}")
+
+
+def _check_sizes(weights: dict[str, Any], task: Any, path: Path) -> None:
+    for part, dictionary in zip(("encoder", "decoder"), compat.dictionaries(task), strict=True):
+        table = weights.get(f"{part}.embed_tokens.weight")
+        if table is not None and dictionary is not None and len(table) != len(dictionary):
+            raise InputError(
+                f"the {part} of {path} knows {len(table):,} symbols, but the data's dictionary "
+                f"has {len(dictionary):,}. Prepare the data with `vmt prepare --like` its folder."
+            )
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
