@@ -1,1 +1,1 @@
-"""Recipes: stages, the runner and results."""
+"""Recipes: from a YAML file to ordered commands, a run folder and a table of results."""

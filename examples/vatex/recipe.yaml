@@ -1,0 +1,1 @@
+../../vmt_fairseq/recipe/vatex.yaml

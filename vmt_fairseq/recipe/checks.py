@@ -1,0 +1,73 @@
+"""What can be checked before the first stage, so that a slip does not surface days later."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.recipe.folder import files_at
+from vmt_fairseq.recipe.plan import TAKEN, Plan
+from vmt_fairseq.recipe.stage import Stage, find_program
+
+#: Gives what is wrong with the arguments of a `vmt` command, or None.
+VmtCheck = Callable[[Sequence[str]], str | None]
+
+
+def check_inputs(plan: Plan, out: Path) -> None:
+    problems = []
+    names = [*TAKEN, *plan.outputs, *(stage.name for stage in plan.stages)]
+    rewritten = [out.resolve() / name for name in names]
+    for file in plan.files:
+        if file.maker is not None:
+            continue
+        path = Path(file.path)
+        if out.resolve().is_relative_to(path.resolve()):
+            problems.append(f"{file.setting}: {path} holds the run's folder. Choose another --out.")
+        elif any(path.resolve().is_relative_to(place) for place in rewritten):
+            problems.append(f"{file.setting}: the run may replace {path}. Copy it elsewhere.")
+        elif not (found := files_at(path)):
+            state = "is empty" if path.exists() else "does not exist"
+            problems.append(f"{file.setting}: {path} {state}. Give {file.setting}=PATH.")
+        elif unreadable := [each for each in found if not os.access(each, os.R_OK)]:
+            problems.append(f"{file.setting}: {unreadable[0]} cannot be read.")
+    _refuse("inputs", problems)
+    if plan.data and plan.data.maker is None:
+        data = PreparedData(plan.data.path)
+        for split in plan.submitted_splits:
+            data.ids(split)
+        for split in plan.scored_splits:
+            data.text(split, data.manifest.target_lang)
+
+
+def check_commands(plan: Plan, stages: Sequence[Stage], out: Path, check_vmt: VmtCheck) -> None:
+    problems: dict[str | None, str] = {}
+    for stage in stages:
+        program, *arguments = stage.arguments(out)
+        for needed in [program, *plan.launcher[: stage.trains]]:
+            if not shutil.which(find_program(needed)[0]):
+                problems.setdefault(f"there is no program {needed!r}.", stage.name)
+        if program == "vmt":
+            problems.setdefault(check_vmt(arguments), stage.name)
+    if training := [stage for stage in stages if stage.trains]:
+        # In a process of its own, so that the runner does not hold torch for days.
+        checked = subprocess.run(
+            [sys.executable, "-m", "vmt_fairseq.recipe.fairseq_options"],
+            input=json.dumps([stage.arguments(out)[1:] for stage in training]),
+            capture_output=True,
+            text=True,
+        )
+        if checked.returncode:
+            raise InputError(f"fairseq does not start:\n{checked.stderr[-2000:]}")
+        for stage, problem in zip(training, json.loads(checked.stdout), strict=True):
+            problems.setdefault(problem, stage.name)
+    _refuse("commands", [f"{stage}: {problem}" for problem, stage in problems.items() if problem])
+
+
+def _refuse(what: str, problems: list[str]) -> None:
+    if problems:
+        raise InputError("\n  ".join([f"nothing was run. Fix these {what} first:", *problems]))

@@ -1,0 +1,177 @@
+"""From a recipe to the stages that its chosen systems need, in the order to run them."""
+
+import logging
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.recipe.references import Resolver, Scope, as_list, to_words
+from vmt_fairseq.recipe.source import Recipe, check_keys
+from vmt_fairseq.recipe.stage import HERE, File, Stage, Word
+
+logger = logging.getLogger(__name__)
+
+#: Names in a run's folder that the runner uses itself.
+TAKEN = ("translate", "submit", "submissions", "superseded", "results.json")
+JSON_OUTPUT = "result.json"
+_SYSTEM_KEYS = ("model", "decode", "controls", "submission", "outputs")
+
+
+@dataclass
+class System:
+    controls: list[str]
+    #: By split, then by seed. The seed is None for a system that no seed affects.
+    translations: dict[str, dict[int | None, File]] = field(default_factory=dict)
+
+
+@dataclass
+class Plan:
+    recipe: Recipe
+    launcher: list[str]
+    jobs: int
+    stages: list[Stage] = field(default_factory=list)
+    systems: dict[str, System] = field(default_factory=dict)
+    #: The prepared data that systems are scored on, and the splits that it must have.
+    data: File | None = None
+    scored_splits: list[str] = field(default_factory=list)
+    submitted_splits: set[str] = field(default_factory=set)
+    recall: dict[str, File] = field(default_factory=dict)
+    #: Files to copy to the top of the run's folder, by their name there.
+    outputs: dict[str, File] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[File]:
+        """Every file that a stage or the results will read."""
+        files = [file for stage in self.stages for file in stage.reads]
+        for system in self.systems.values():
+            files += [file for runs in system.translations.values() for file in runs.values()]
+        return list(dict.fromkeys([*files, *self.recall.values(), *self.outputs.values()]))
+
+
+def make_plan(recipe: Recipe) -> Plan:
+    for name in recipe.stages:
+        _check_name(name, recipe, TAKEN)
+    resolver = Resolver(recipe)
+    first = Scope(resolver.seeds[0])
+    jobs = resolver.lookup("jobs", first)
+    if type(jobs) is not int or jobs < 1:
+        raise InputError(f"`jobs` must be a whole number from 1 up, not {jobs!r}.")
+    launcher = [word.spell() for word in resolver.words(recipe.settings["launcher"], first)]
+    plan = Plan(recipe, launcher, jobs)
+
+    chosen = [str(name) for name in as_list(resolver.lookup("systems", first))]
+    check_keys(chosen, recipe.systems, f"{recipe.path} has no system")
+    for name in recipe.systems:
+        if name in chosen or not chosen:
+            _add_system(plan, resolver, name, asked_for=name in chosen)
+    if not recipe.systems:
+        for name in recipe.stages:
+            resolver.lookup(f"every_seed.{name}", first)
+    for name, node in recipe.recall.items():
+        _add_recall(plan, resolver, name, node)
+    plan.stages = _ordered(resolver.stages, list(recipe.stages))
+    if not plan.stages:
+        raise InputError(f"{recipe.path} leaves nothing to run with these settings.")
+    return plan
+
+
+def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -> None:
+    recipe, first = plan.recipe, Scope(resolver.seeds[0])
+    _check_name(name, recipe)
+    place = f"{recipe.path}, system {name}"
+    written = resolver.choose(recipe.systems[name], first)
+    if written is None and not asked_for:
+        return
+    if not isinstance(written, dict) or "model" not in written:
+        raise InputError(f"{place}: it has no `model` with these settings.")
+    check_keys(written, _SYSTEM_KEYS, f"{place}: unknown key")
+    if "${every_seed." in str(written["model"]) and len(resolver.seeds) == 1:
+        logger.info("%s is left out: an ensemble needs two seeds or more.", name)
+        return
+    controls = [str(control) for control in as_list(resolver.value(written.get("controls"), first))]
+    check_keys(controls, set(recipe.systems) - {name}, f"{place}: unknown control")
+
+    check_keys(recipe.evaluate, ["data", "splits", "decode"], f"{recipe.path}: `evaluate` has no")
+    plan.data = _one_file(resolver.value(recipe.evaluate.get("data"), first), "evaluate.data")
+    splits = as_list(resolver.value(recipe.evaluate.get("splits", "valid"), first))
+    plan.scored_splits = [_check_name(str(split), recipe) for split in splits]
+    system = plan.systems[name] = System(controls)
+
+    def translate(folder: str, split: str, seed: int, option: str, output: str) -> File:
+        scope = Scope(seed)
+        model = resolver.value(written["model"], scope)
+        if not isinstance(model, Word):
+            raise InputError(f"{place}: `model` must be an input, or a file of a stage.")
+        decode: dict[str, Any] = {}
+        for node in (recipe.evaluate.get("decode"), written.get("decode")):
+            decode |= _group(resolver.value(node, scope), f"{place}: `decode`")
+        options = {"path": model, "split": split, option: Word.of(File(output, HERE)), **decode}
+        assert plan.data
+        words = to_words(["vmt", "translate", Word.of(plan.data), options])
+        stage = f"{folder}/{name}/{split}" + (f".seed{seed}" if scope.used_seed else "")
+        file = File(output, resolver.add(stage, words))
+        if option == "output":
+            system.translations.setdefault(split, {})[seed if scope.used_seed else None] = file
+        return file
+
+    for seed in resolver.seeds:
+        for split in plan.scored_splits:
+            translate("translate", split, seed, "output", "/translations.txt")
+    if submitted := resolver.value(written.get("submission"), first):
+        split = _check_name(str(submitted), recipe)
+        plan.submitted_splits.add(split)
+        file = translate("submit", split, first.seed, "submission", "/submission.json")
+        plan.outputs[f"submissions/{name}.json"] = file
+    outputs = _group(resolver.value(written.get("outputs"), first), f"{place}: `outputs`")
+    for output, value in outputs.items():
+        _check_name(output, recipe, (*TAKEN, *recipe.stages, *plan.outputs))
+        plan.outputs[output] = _one_file(value, f"the output {output}")
+
+
+def _add_recall(plan: Plan, resolver: Resolver, name: str, node: Any) -> None:
+    """Recall describes a matcher that the systems use. It brings in no stage but its own."""
+    before = dict(resolver.stages)
+    value = resolver.value(node, Scope(resolver.seeds[0]))
+    if value is None:
+        return
+    maker = _one_file(value, f"recall.{name}").maker
+    if maker is None or not resolver.stages[maker].prints_json:
+        raise InputError(f"recall.{name} must be a stage that runs `vmt retrieve --json`.")
+    if resolver.stages[maker].needs <= set(before):
+        plan.recall[name] = File(f"/{JSON_OUTPUT}", maker)
+    else:
+        resolver.stages = before
+
+
+def _ordered(stages: dict[str, Stage], declared: list[str]) -> list[Stage]:
+    """The recipe's order where it can be, with each model decoded as soon as it exists."""
+    rank = {name: index for index, name in enumerate(declared)}
+    waiting = sorted(stages, key=lambda name: rank.get(re.sub(r"\.seed\d+$", "", name), -1))
+    needs = {name: stage.needs for name, stage in stages.items()}
+    ordered: dict[str, Stage] = {}
+    while waiting:
+        name = next(name for name in waiting if needs[name] <= ordered.keys())
+        waiting.remove(name)
+        ordered[name] = stages[name]
+    return list(ordered.values())
+
+
+def _check_name(name: str, recipe: Recipe, taken: tuple[str, ...] = ()) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name) or re.search(r"\.seed\d+$", name):
+        raise InputError(f"{recipe.path}: {name!r} names a file, so use letters, digits and _-.+")
+    if name in taken:
+        raise InputError(f"{recipe.path}: the name {name!r} is taken in a run's folder.")
+    return name
+
+
+def _one_file(value: Any, what: str) -> File:
+    if not isinstance(value, Word) or len(value.files) != 1 or value.files[0].maker == HERE:
+        raise InputError(f"{what} must be one input, or one file of a stage.")
+    return value.files[0]
+
+
+def _group(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        raise InputError(f"{what} must hold `name: value` lines.")
+    return value or {}

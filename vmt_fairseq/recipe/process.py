@@ -1,0 +1,57 @@
+"""A stage's running command, and its log."""
+
+import ctypes
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from vmt_fairseq.files import write_lines
+from vmt_fairseq.recipe.plan import JSON_OUTPUT
+
+_PR_SET_PDEATHSIG = 1
+
+
+def start(command: Sequence[str], stdout: IO, stderr: IO, lock: int) -> subprocess.Popen:
+    """Start a command that holds the run's lock and, on Linux, ends with the runner."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        env={**os.environ, "PYTHONUNBUFFERED": "1"},
+        pass_fds=[lock],
+        # Not SIGKILL: a launcher has to pass the signal on to its workers.
+        preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)) if prctl else None,
+    )
+
+
+class Job:
+    def __init__(self, command: Sequence[str], folder: Path, lock: int, *, prints_json: bool):
+        self.log = folder / "log.txt"
+        write_lines(folder / "command.sh", [shlex.join(command)])
+        result = folder / JSON_OUTPUT if prints_json else self.log
+        with open(self.log, "ab") as stderr, open(result, "ab") as stdout:
+            self.process = start(command, stdout, stderr, lock)
+        self._started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def last_lines(self, count: int) -> list[str]:
+        with open(self.log, "rb") as log:
+            log.seek(max(0, self.log.stat().st_size - 8192))
+            text = log.read().decode(errors="replace")
+        return [line for line in re.split("[\r\n]", text) if line.strip()][-count:]
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()

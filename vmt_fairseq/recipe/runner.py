@@ -1,0 +1,113 @@
+"""Running a plan's stages in order, each only if its command or its inputs have changed."""
+
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.recipe.checks import VmtCheck, check_commands, check_inputs
+from vmt_fairseq.recipe.folder import RunFolder, claim, files_at
+from vmt_fairseq.recipe.plan import Plan
+from vmt_fairseq.recipe.process import Job
+from vmt_fairseq.recipe.results import collect_results
+from vmt_fairseq.recipe.stage import Stage
+
+logger = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 15
+RESULTS_VERSION = 1
+
+
+def run_folder_path(out: Path) -> Path:
+    out = Path(os.path.abspath(out.expanduser()))
+    if ":" in str(out):
+        raise InputError(f"{out} has a colon, where fairseq splits paths. Choose another --out.")
+    return out
+
+
+def run_plan(plan: Plan, out: Path, check_vmt: VmtCheck) -> dict[str, Any]:
+    """Bring the folder `out` up to date with `plan`, and return what `results.json` holds."""
+    check_inputs(plan, out)
+    with claim(out) as folder:
+        folder.check_ownership(plan.stages, list(plan.outputs))
+        _Runner(plan, folder, check_vmt).run()
+        results = {"format_version": RESULTS_VERSION, **collect_results(plan, out)}
+        folder.publish(results, {name: file.locate(out) for name, file in plan.outputs.items()})
+    return results
+
+
+class _Runner:
+    def __init__(self, plan: Plan, folder: RunFolder, check_vmt: VmtCheck) -> None:
+        self.plan, self.folder, self.check_vmt = plan, folder, check_vmt
+        self.waiting = list(plan.stages)
+        self.running: dict[Stage, Job] = {}
+        self.finished: set[str] = set()
+        self.checked = False
+
+    def run(self) -> None:
+        next_report = time.monotonic() + PROGRESS_SECONDS
+        try:
+            while self.waiting or self.running:
+                ready = (stage for stage in self.waiting if stage.needs <= self.finished)
+                if len(self.running) < self.plan.jobs and (stage := next(ready, None)):
+                    self._start(stage)
+                    self.waiting.remove(stage)
+                    continue
+                time.sleep(0.05)
+                for stage, job in list(self.running.items()):
+                    if job.process.poll() is not None:
+                        self._finish(stage, self.running.pop(stage))
+                if time.monotonic() > next_report:
+                    next_report = time.monotonic() + PROGRESS_SECONDS
+                    for stage, job in self.running.items():
+                        line = "".join(job.last_lines(1))
+                        logger.info("    %s, %.0f s: %.200s", stage.name, job.seconds, line)
+        finally:
+            for job in self.running.values():
+                job.stop()
+
+    def _start(self, stage: Stage) -> None:
+        out = self.folder.path
+        fingerprint = self.folder.fingerprint(stage)
+        if self.folder.is_finished(stage, fingerprint) and not self._missing(stage):
+            return self._skip(stage, "up to date")
+        if not self.checked:
+            logger.info("Checking the commands")
+            check_commands(self.plan, self.waiting, out, self.check_vmt)
+            self.folder.withdraw_results()
+            self.checked = True
+        self.folder.recover(stage, fingerprint)
+        if self.folder.is_finished(stage, fingerprint) and not self._missing(stage):
+            return self._skip(stage, "restored from superseded/")
+        self._say(stage, "resuming" if self.folder.begin(stage, fingerprint) else "running")
+        command = stage.command(out, self.plan.launcher)
+        self.running[stage] = Job(
+            command, out / stage.name, self.folder.lock, prints_json=stage.prints_json
+        )
+
+    def _finish(self, stage: Stage, job: Job) -> None:
+        if job.process.returncode:
+            ending = "\n  ".join(job.last_lines(8))
+            raise InputError(
+                f"stage {stage.name} failed with status {job.process.returncode}. "
+                f"{job.log} ends:\n  {ending}\nThe same command carries on from this stage."
+            )
+        if missing := self._missing(stage):
+            raise InputError(f"stage {stage.name} did not write {missing[0]}. See {job.log}.")
+        self.folder.finish(stage, job.seconds)
+        self.finished.add(stage.name)
+
+    def _skip(self, stage: Stage, reason: str) -> None:
+        self._say(stage, reason)
+        self.finished.add(stage.name)
+
+    def _missing(self, stage: Stage) -> list[Path]:
+        wanted = [file for file in self.plan.files if file.maker == stage.name]
+        paths = [file.locate(self.folder.path) for file in wanted]
+        return [path for path in paths if not files_at(path)]
+
+    def _say(self, stage: Stage, state: str) -> None:
+        stages = self.plan.stages
+        logger.info("[%d/%d] %s: %s", stages.index(stage) + 1, len(stages), stage.name, state)

@@ -1,0 +1,180 @@
+"""Reading a recipe's YAML, and applying `key=value` overrides to it."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vmt_fairseq.errors import InputError, name_some
+from vmt_fairseq.files import read_text
+
+FORMAT_VERSION = 1
+MAX_CHARACTERS = 200_000
+MAX_DEPTH = 30
+SECTIONS = ("inputs", "settings", "stages", "evaluate", "systems", "recall")
+#: The settings that every recipe has, because the runner itself reads them.
+RUNNER_SETTINGS = {"seeds": [1], "systems": [], "launcher": None, "jobs": 1}
+RESERVED_NAMES = ("here", "seed", "stage", "every_seed")
+
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30})")
+_FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+
+
+@dataclass
+class Recipe:
+    """A recipe's sections as written, with overrides applied and nothing resolved yet."""
+
+    path: Path
+    overrides: list[str]
+    inputs: dict[str, Any]
+    settings: dict[str, Any]
+    stages: dict[str, Any]
+    evaluate: dict[str, Any]
+    systems: dict[str, Any]
+    recall: dict[str, Any]
+
+
+def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
+    document = _parse(read_text(path), str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a recipe. It needs `format_version: 1` and `stages`.")
+    check_keys(document, ["format_version", *SECTIONS], f"{path}: unknown section")
+    if document.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path} needs `format_version: {FORMAT_VERSION}`, the format that this "
+            "version of vmt-fairseq reads."
+        )
+    sections = {name: document.get(name) or {} for name in SECTIONS}
+    for name, section in sections.items():
+        if not isinstance(section, dict):
+            raise InputError(f"{path}: `{name}` must hold `name: value` lines.")
+    sections["settings"] = {**RUNNER_SETTINGS, **sections["settings"]}
+    names = [*RESERVED_NAMES, *sections["inputs"], *sections["settings"]]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"{path}: the name {name!r} is taken. Rename the input or setting.")
+    recipe = Recipe(path, list(overrides), **sections)
+    for override in overrides:
+        _apply(recipe, override)
+    return recipe
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    known = list(known)
+    near = difflib.get_close_matches(name.lower(), known, n=1)
+    near = near or [key for key in known if key.endswith(f".{name}")]
+    if near:
+        return f"Did you mean {' or '.join(near)}?"
+    return f"There are: {name_some(known, 20)}." if known else "There are none."
+
+
+def check_keys(given: Iterable[str], known: Iterable[str], problem: str) -> None:
+    known = list(known)
+    for key in given:
+        if key not in known:
+            raise InputError(f"{problem} {key!r}. {suggest(str(key), known)}")
+
+
+def is_choice(value: Any) -> bool:
+    return isinstance(value, dict) and "if" in value
+
+
+def is_group(value: Any) -> bool:
+    return isinstance(value, dict) and not is_choice(value)
+
+
+def dotted_keys(tree: dict[str, Any], prefix: str = "") -> list[str]:
+    keys = []
+    for key, value in tree.items():
+        keys.append(prefix + key)
+        if is_group(value):
+            keys += dotted_keys(value, f"{prefix}{key}.")
+    return keys
+
+
+def _scalar(text: str) -> Any:
+    """As YAML 1.2 reads it. PyYAML takes `1e-4` for text, `no` for false and `010` for 8."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def _parse(text: str, origin: str) -> Any:
+    seen: set[int] = set()
+
+    def build(node: yaml.Node, depth: int) -> Any:
+        place = f"{origin}, line {node.start_mark.line + 1}"
+        if id(node) in seen:
+            raise InputError(f"{place}: recipes have no YAML aliases. Refer to a ${{setting}}.")
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        seen.add(id(node))
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else _scalar(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item, depth + 1) for item in node.value]
+        mapping = {}
+        for key, value in node.value:
+            place = f"{origin}, line {key.start_mark.line + 1}"
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{place}: a key must be a name.")
+            if key.value in mapping:
+                raise InputError(f"{place}: the key {key.value!r} is repeated. Keep one.")
+            mapping[key.value] = build(value, depth + 1)
+        return mapping
+
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{origin} has over {MAX_CHARACTERS:,} characters: too long for a recipe.")
+    try:
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        return root and build(root, 0)
+    except yaml.YAMLError as error:
+        problem = str(error).replace('"<unicode string>"', origin)
+        raise InputError(f"{origin} is not valid YAML: {problem}") from error
+    except RecursionError as error:
+        raise InputError(f"{origin} is nested over {MAX_DEPTH} levels deep.") from error
+
+
+def _apply(recipe: Recipe, override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"{override!r} is not key=value. Quote a value that holds spaces.")
+    key, text = key.strip(), text.strip()
+    value: Any
+    if text.startswith(("[", "{", '"', "'")):
+        value = _parse(text, f"the value of {key}")
+    elif key in recipe.inputs and _scalar(text) is not None:
+        value = text
+    else:
+        value = _scalar(text)
+    _assign(recipe, key.removeprefix("+"), value, add=key.startswith("+"))
+
+
+def _assign(recipe: Recipe, key: str, value: Any, *, add: bool) -> None:
+    *parents, last = key.split(".")
+    group: Any = recipe.inputs if key in recipe.inputs else recipe.settings
+    for parent in parents:
+        group = group.get(parent) if is_group(group) else None
+    can_add = bool(parents) and is_group(group)
+    if not (is_group(group) and last in group) and not (add and can_add):
+        hint = suggest(key, [*recipe.inputs, *dotted_keys(recipe.settings)])
+        how = f" To add an option that the recipe lacks, write +{key}=VALUE." if can_add else ""
+        raise InputError(f"{recipe.path} has no setting {key!r}. {hint}{how}")
+    old = group.get(last)
+    if is_group(old):
+        if not is_group(value):
+            raise InputError(f"{key} is a group. Set one of its keys: {name_some(list(old), 20)}.")
+        for inner, item in value.items():
+            _assign(recipe, f"{key}.{inner}", item, add=add)
+    elif isinstance(old, list) and isinstance(value, str) and group is not recipe.inputs:
+        group[last] = [_scalar(item.strip()) for item in value.split(",") if item.strip()]
+    else:
+        group[last] = value

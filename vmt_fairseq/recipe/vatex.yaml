@@ -1,0 +1,162 @@
+# The paper's systems on VATEX, English to Chinese, and the challenge's submissions.
+# Values marked "paper" are the paper's. All others are our choices.
+format_version: 1
+
+inputs:
+  vatex: data/vatex
+  train: ${vatex}/vatex_training_v1.0.json
+  valid: ${vatex}/vatex_validation_v1.0.json
+  test: ${vatex}/vatex_public_test_english_v1.1.json  # null: write no submission
+  features: ${vatex}/features  # a folder of <id>.npy, or an .h5 file
+  prepared: null               # a folder from `vmt prepare`, in place of train and valid
+  alignments: null             # Pharaoh-format alignments for the filter, as from GIZA++
+  aligned_text: null           # the text that they refer to
+
+settings:
+  seeds: [1, 2, 3]
+  systems: []                  # empty: all of them
+  launcher: null               # such as: torchrun --standalone --nproc-per-node 4
+  splits: [valid]              # the public test set has no references
+  vocab_size: 9594,14305       # paper
+  keep: 100000                 # paper; null: no filtering
+  missing_videos: error
+  visual_weight: 1             # paper
+  text_weight: 2               # paper
+  decode:
+    beam: 5                    # paper
+    lenpen: 0.7                # paper
+  training:                    # options of every training stage
+    optimizer: adam
+    no_epoch_checkpoints: true
+    fp16: false
+  translation:                 # options of every stage that trains a translator
+    task: video_translation
+    max_tokens: 2048           # paper; for each GPU
+    eval_bleu_args: {beam: 5, lenpen: 0.7}
+  xe:
+    arch: vmt_transformer      # paper
+    criterion: label_smoothed_cross_entropy
+    label_smoothing: 0.1       # paper
+    warmup_updates: 8000       # paper
+    lr_scheduler: inverse_sqrt
+    lr: 5e-4
+    adam_betas: (0.9, 0.98)
+    dropout: 0.3
+    max_update: 80000
+  matcher:
+    arch: video_matcher
+    captions: parallel         # paper; all: a clip's other captions too
+    margin: 0.2
+    summed_hinge_updates: 500
+    batch_size: 128
+    lr: 2e-4
+    clip_norm: 2
+    max_update: 20000
+  scst:
+    arch: from_checkpoint
+    criterion: multimodal_scst
+    scst_baseline: greedy      # paper
+    scst_samples: 1            # paper
+    scst_temperature: 1
+    xe_weight: 0
+    bleu_smoothing: exp
+    lr: 1e-5
+    clip_norm: 1
+    max_update: 10000
+  backtranslate:
+    beam: 5
+    tag: false
+
+  # What the stages share. There is no need to change these.
+  data: {if: "${prepared}", then: "${prepared}", else: "${stage.prepare}/data"}
+  filtered: {if: "${keep}", then: "${stage.filter}/data", else: "${data}"}
+  enlarged: ${stage.backtranslate}/data
+  submit: {if: "${test}", then: test}
+  video:
+    video_features:
+      if: ${features}
+      ends_with: [.h5, .hdf5]
+      then: ${features}
+      else: ${stage.features}/features.h5
+    missing_videos: ${missing_videos}
+
+stages:
+  prepare: >
+    vmt prepare vatex --train ${train} --valid ${valid} --test=${test}
+    --vocab-size ${vocab_size} --out ${here}/data
+  features: vmt features import ${features} --out ${here}/features.h5
+  matcher: >
+    fairseq-train ${data} --task video_matching --criterion contrastive_ranking
+    ${video} ${training} ${matcher}
+  recall: >
+    vmt retrieve ${data} --path ${stage.matcher}/checkpoint_best.pt ${video} --split valid --json
+  filter:
+    - vmt filter ${data} --keep ${keep} --out ${here}/data
+    - alignments: ${alignments}
+      aligned_text: ${aligned_text}
+
+  transformer: fairseq-train ${filtered} ${translation} ${training} ${xe} --seed ${seed}
+  visual: >
+    fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
+    --finetune-from-model ${stage.transformer}/checkpoint_best.pt
+    --text-weight 0 --visual-weight ${visual_weight}
+    --matcher-path ${stage.matcher}/checkpoint_best.pt ${video}
+  bleu: >
+    fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
+    --finetune-from-model ${stage.transformer}/checkpoint_best.pt
+    --text-weight ${text_weight} --visual-weight 0
+  both: >
+    fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
+    --finetune-from-model ${stage.transformer}/checkpoint_best.pt
+    --text-weight ${text_weight} --visual-weight ${visual_weight}
+    --matcher-path ${stage.matcher}/checkpoint_best.pt ${video}
+
+  reverse: >
+    fairseq-train ${filtered} --source-lang zh --target-lang en ${translation} ${training} ${xe}
+  backtranslate: >
+    vmt backtranslate ${filtered} --path ${stage.reverse}/checkpoint_best.pt ${backtranslate}
+    --out ${here}/data
+  bt_transformer: fairseq-train ${enlarged} ${translation} ${training} ${xe} --seed ${seed}
+  bt_both: >
+    fairseq-train ${enlarged} ${translation} ${training} ${scst} --seed ${seed}
+    --finetune-from-model ${stage.bt_transformer}/checkpoint_best.pt
+    --text-weight ${text_weight} --visual-weight ${visual_weight}
+    --matcher-path ${stage.matcher}/checkpoint_best.pt ${video}
+
+evaluate:
+  data: ${data}
+  splits: ${splits}
+  decode: ${decode}
+
+# The systems with a submission are those for which the paper gives a test score.
+systems:
+  transformer:
+    model: ${stage.transformer}/checkpoint_best.pt
+    submission: ${submit}
+  visual:
+    model: ${stage.visual}/checkpoint_best.pt
+    controls: [transformer]
+    submission: ${submit}
+  bleu:
+    model: ${stage.bleu}/checkpoint_best.pt
+    controls: [transformer]
+  both:
+    model: ${stage.both}/checkpoint_best.pt
+    controls: [transformer, bleu]
+  ensemble:
+    model: ${every_seed.both}/checkpoint_best.pt
+    controls: [both]
+    submission: ${submit}
+  bt_transformer:
+    model: ${stage.bt_transformer}/checkpoint_best.pt
+    controls: [transformer]
+  bt_both:
+    model: ${stage.bt_both}/checkpoint_best.pt
+    controls: [bt_transformer]
+  bt_ensemble:
+    model: ${every_seed.bt_both}/checkpoint_best.pt
+    controls: [bt_both]
+    submission: ${submit}
+
+recall:
+  valid: ${stage.recall}
