@@ -62,7 +62,9 @@ def _tab_rows(lines: list[str]) -> Iterator[Row]:
 
 
 def _csv_rows(path: Path, lines: list[str], separator: str) -> Iterator[Row]:
-    text = (line.replace("\r", " ") + "\n" for line in lines)
+    # skipinitialspace would also drop the space after a comma in an unquoted caption.
+    before_quote = re.compile(f'^([^{separator}"]*{separator}) +(?=")')
+    text = (before_quote.sub(r"\1", line.replace("\r", " ")) + "\n" for line in lines)
     reader = csv.reader(text, delimiter=separator, strict=True)
     number = 1
     try:
@@ -93,6 +95,11 @@ def _layout(path: Path, rows: list[Row], lang: str) -> tuple[int, int, int, int]
             if len(headings) > 2:
                 raise _unclear_columns(f"{path}, line {number}", lang)
             id_column = ids[0] if ids else 1 - texts[0]
+            if re.fullmatch("[a-z]{2}", other := headings[1 - id_column]) and not texts:
+                raise InputError(
+                    f"{path}, line {number}: the captions are headed `{other}`, but were given as "
+                    f"{lang}. Change the language in --captions, or the heading."
+                )
             return row + 1, id_column, 1 - id_column, 2
         below_data |= len(headings) > 1
     if filled and min(filled) > 2:

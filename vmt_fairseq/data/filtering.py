@@ -42,8 +42,9 @@ def filter_data(
     """Copy `data` to `out` with the best training pairs: `keep` of them, or a float's share."""
     prepared = PreparedData(data)
     source_lang, target_lang = prepared.langs
+    target = prepared.text("train", target_lang)
     splits = {name: Split.read(prepared, name) for name in prepared.manifest.splits}
-    train, target = splits["train"], prepared.text("train", target_lang)
+    train = splits["train"]
     count = _count(keep, len(target))
     with new_output(out) as folder:
         source = [untagged(line) for line in train.source]

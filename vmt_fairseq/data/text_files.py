@@ -1,7 +1,6 @@
 """Reading a corpus from files of one sentence, or one video id, a line."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from vmt_fairseq.data.corpus import Split, video_key
@@ -46,7 +45,7 @@ def read_ids(path: Path) -> list[str]:
     ]
 
 
-def check_same_length(files: dict[Path, Sequence[str]]) -> None:
+def check_same_length(files: dict[Path, list[str]]) -> None:
     (first, expected), *others = files.items()
     for path, lines in others:
         if len(lines) != len(expected):
@@ -65,7 +64,7 @@ def read_split(source: Path, target: Path | None, ids: Path | None) -> Split:
     files = {path: read_sentences(path) for path in (source, target) if path}
     if ids:
         files[ids] = read_ids(ids)
-    check_same_length({**files})
+    check_same_length(files)
     if not files[source]:
         raise InputError(f"{source} is empty.")
     return Split(files[source], files[target] if target else None, files[ids] if ids else None)

@@ -4,6 +4,7 @@ Plain Model 1 learns a wrong pair's rare words from that very pair, and then fin
 Here each pair is scored by what the *other* pairs taught.
 """
 
+import html
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -30,7 +31,8 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}{_PUNCTUATION}]+")
 
 def words(line: str) -> list[str]:
     """Lower-cased stems, and single Chinese or Japanese characters, without punctuation."""
-    return [word[:STEM_LETTERS] for word in _WORD.findall(line.lower())[:MAX_WORDS]]
+    found = _WORD.findall(html.unescape(line).lower())
+    return [word[:STEM_LETTERS] for word in found[:MAX_WORDS]]
 
 
 class _Side:

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import pytest
+
+from tests.commands import refused, run
+from vmt_fairseq.data.corpus import Split
+from vmt_fairseq.data.prepared import PreparedData
+
+TEXT = ["prepare", "text", "--train", "my train", "--valid", "dev", "-s", "en", "-t", "de"]
+FILES = {
+    "my train.en": "\ufeffA dog's ball.\r\n\r\nA\tcat\rsits\u2028here.",
+    "my train.de": "Ein Ball.\nLeer.\nEine Katze.\n",
+    "my train.ids": "\ufeff1.jpg \r\n\r\n2.jpg\r\n",
+    "dev.en": "A ball.\nA cat.\n",
+    "dev.de": "Ein Ball.\n\n",
+    "dev.ids": "3.jpg\n2.jpg\n",
+    "blind.en": "A dog.\n",
+    "blind.ids": "4\n",
+    "more.csv": "id,de\n1,Eins!\n2,Zwei!\n3,Drei!\n4.jpg,Vier!\n5,Fünf!\n",
+}
+
+
+def write_corpus(folder):
+    for name, text in FILES.items():
+        (folder / name).write_bytes(text.encode())
+    return folder
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_corpus(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def tokenized(tmp_path_factory):
+    folder = write_corpus(tmp_path_factory.mktemp("prepare"))
+    options = ["--test", "blind", "--captions", "de=more.csv", "--tokenized", "--json"]
+    return folder / "data", run("vmt", *TEXT, *options, "--out", "data", cwd=folder)
+
+
+def test_text_ids_and_captions_reach_their_splits(tokenized):
+    folder, finished = tokenized
+    data = PreparedData(folder)
+    assert Split.read(data, "train") == Split(
+        ["a dog &apos;s ball .", "", "a cat sits here ."],
+        ["ein ball .", "leer .", "eine katze ."],
+        ["1.jpg", "", "2.jpg"],
+        {"de": [("1.jpg", "eins !"), ("5", "fünf !")]},
+    )
+    assert data.text("valid", "de") == ["ein ball .", ""]
+    assert data.captions("valid", "de") == [("2.jpg", "zwei !"), ("3.jpg", "drei !")]
+    assert Split.read(data, "test") == Split(["a dog ."], None, ["4"], {"de": [("4", "vier !")]})
+    assert json.loads(finished.stdout)["bleu_tokenizer"] == "none"
+    assert "1 of the videos in valid also have pairs in train" in finished.stderr
+
+
+def test_like_reuses_a_folder_in_either_direction_and_ids_are_optional(tokenized, corpus):
+    like, _ = tokenized
+    for path in corpus.glob("*.ids"):
+        path.unlink()
+    reverse = ["-s", "de", "-t", "en", "--tokenized", "--like", like]
+    assert "no video ids" in run("vmt", *TEXT, *reverse, "--out", "out", cwd=corpus).stdout
+    for name in ("dict.en.txt", "dict.de.txt", "spm.en.model", "spm.de.model"):
+        assert (corpus / "out" / name).read_bytes() == (like / name).read_bytes()
+    reversed_text = (corpus / "out" / "train.de-en.en.bin").read_bytes()
+    assert reversed_text == (like / "train.en-de.en.bin").read_bytes()
+
+
+def test_like_refuses_another_text_form_with_or_without_a_manifest(tokenized, corpus):
+    shutil.copytree(tokenized[0], corpus / "like")
+    command = [*TEXT, "--like", "like", "--out", "out"]
+    assert "prepared with --tokenized" in refused(*command, cwd=corpus)
+    (corpus / "like" / "manifest.json").unlink()
+    assert "Add --tokenized" in refused(*command, cwd=corpus)
+
+
+@pytest.mark.parametrize(
+    ("options", "changed", "message"),
+    [
+        ([], {"dev.de": "a\nb\nc\n"}, "dev.en has 2 lines, but dev.de has 3"),
+        ([], {"dev.ids": "3\n"}, "dev.en has 2 lines, but dev.ids has 1"),
+        ([], {"dev.ids": "3\n4\tx\n"}, "dev.ids, line 2"),
+        ([], {"dev.en": "a\n" + "b" * 50_001}, "dev.en, line 2 has 50,001 characters"),
+        ([], {"my train.de": "\n\n\n"}, "de training text is empty"),
+        (["--valid", "blind"], {}, "no file blind.de"),
+        (["--vocab-size", "100,5"], {}, "of the de training text. Raise --vocab-size"),
+        (["--vocab-size", "8,000"], {}, "source,target"),
+        (["--captions", "fr=more.csv"], {}, "use en or de"),
+        (["--like", "."], {}, "has no spm.en.model"),
+        (["-t", "en"], {}, "both en"),
+        (["--out", "."], {}, "exists already"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(corpus, options, changed, message):
+    for name, text in changed.items():
+        (corpus / name).write_text(text)
+    assert message in refused(*TEXT, "--out", "out", *options, cwd=corpus)
+    assert {path.name for path in corpus.iterdir()} == set(FILES)
+
+
+def test_stock_fairseq_trains_on_vatex_and_translates_its_english_test_set(tmp_path):
+    for name in ("train", "valid", "test"):
+        clip = {"videoID": f"-{name}", "enCap": [f"dog {number}" for number in range(10)]}
+        if name != "test":
+            clip["chCap"] = [f"狗，{number}。" for number in range(10)]
+        (tmp_path / name).write_text(json.dumps([clip]))
+    prepare = "vmt prepare vatex --train train --valid valid --test test --out data"
+    assert run(*prepare.split(), cwd=tmp_path).stdout.splitlines() == [
+        "train: 5 pairs, 5 other en captions, 5 other zh captions",
+        "valid: 5 pairs, 5 other en captions, 5 other zh captions",
+        "test: 5 en sentences, 5 other en captions",
+    ]
+    train = """fairseq-train data --cpu --arch lstm --encoder-embed-dim 8 --decoder-embed-dim 8
+        --optimizer adam --max-tokens 99 --max-update 1 --num-workers 0
+        --required-batch-size-multiple 1"""
+    run(*train.split(), cwd=tmp_path)
+    generate = """fairseq-generate data --cpu --path checkpoints/checkpoint_last.pt --beam 1
+        --max-len-b 2 --post-process sentencepiece --num-workers 0 --user-dir vmt_fairseq
+        --required-batch-size-multiple 1"""
+    output = run(*generate.split(), cwd=tmp_path).stdout.splitlines()
+    sources = sorted(line for line in output if line.startswith("S-"))
+    assert sources == [f"S-{row}\tdog {row + 5}" for row in range(5)]
+
+
+def test_multi30k_is_prepared_like_the_stock_model(real_data, tmp_path):
+    root, stock = tmp_path / "multi30k", real_data / "stock_model"
+    shutil.copytree(real_data / "multi30k" / "task1", root / "task1")
+    run("vmt", "prepare", "multi30k", root, "--tokenized", "--like", stock, "--out", tmp_path / "d")
+    data = PreparedData(tmp_path / "d")
+    assert [counts.pairs for counts in data.manifest.splits.values()] == [29_000, 1_014, 1_000]
+    assert sum(len(line.split()) for line in data.text("test", "de")) == 12_103
+    assert data.dictionary("de").read_bytes() == (stock / "dict.de.txt").read_bytes()

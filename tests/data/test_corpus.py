@@ -1,0 +1,32 @@
+import pytest
+
+from vmt_fairseq.data.corpus import Split, place_captions, report_shared_videos
+from vmt_fairseq.errors import InputError
+
+
+def splits_of(**ids):
+    return {name: Split(["x"] * len(videos), ids=videos) for name, videos in ids.items()}
+
+
+def test_each_caption_joins_its_video_under_the_splits_spelling():
+    splits = splits_of(train=["1.jpg", "both", ""], valid=["2.jpg", "both.mp4"], test=["3", "2"])
+    videos = ["1", "2", "3.JPG", "both", "new.png", "new", "2.5"]
+    place_captions(splits, {"de": list(zip(videos, "abcdefg", strict=True))})
+    assert {name: split.captions["de"] for name, split in splits.items()} == {
+        "train": [("1.jpg", "a"), ("new.png", "e"), ("new.png", "f"), ("2.5", "g")],
+        "valid": [("2.jpg", "b"), ("both.mp4", "d")],
+        "test": [("2", "b"), ("3", "c")],
+    }
+
+
+def test_captions_need_the_ids_of_every_held_out_split():
+    splits = {**splits_of(train=["1"], valid=["2"]), "test": Split(["x"])}
+    with pytest.raises(InputError, match="no video ids for test"):
+        place_captions(splits, {"de": [("3", "a")]})
+
+
+def test_a_video_in_train_and_a_held_out_split_is_reported(caplog):
+    report_shared_videos(splits_of(train=["1", "2", ""], valid=["3", ""], test=["2.jpg", "4"]))
+    [message] = caplog.messages
+    assert "1 of the videos in test" in message
+    assert message.endswith(": 2.jpg")

@@ -1,0 +1,74 @@
+import gzip
+
+import pytest
+
+from vmt_fairseq import files
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import new_output, read_lines
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["a\n\n中\n", "a\n\n中", "\ufeffa\r\n\r\n中\r\n", "a\r\r中\r"],
+    ids=["clean", "no final newline", "BOM and CRLF", "CR"],
+)
+@pytest.mark.parametrize("name", ["my text.txt", "text.GZ"])
+def test_every_way_of_saving_gives_the_same_lines(tmp_path, content, name):
+    path = tmp_path / name
+    path.write_bytes(gzip.compress(content.encode()) if "GZ" in name else content.encode())
+    assert read_lines(path) == ["a", "", "中"]
+
+
+def test_breaks_inside_a_line_do_not_end_it(tmp_path):
+    (tmp_path / "f").write_bytes("a\rb\u2028c\x0bd\x85e\nf\n".encode())
+    assert read_lines(tmp_path / "f") == ["a\rb\u2028c\x0bd\x85e", "f"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("f", b"a\nb\nStra\xdfe\n", "line 3: not UTF-8"),
+        ("f", "abc".encode("utf-16-le"), "UTF-16"),
+        ("f.gz", gzip.compress(b"abc" * 99)[:-9], "cannot read"),
+    ],
+    ids=["latin-1", "utf-16", "truncated"],
+)
+def test_unreadable_text_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_lines(tmp_path / name)
+
+
+def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1000)
+    (tmp_path / "f.gz").write_bytes(gzip.compress(b"a" * 1001))
+    with pytest.raises(InputError, match="Split it"):
+        read_lines(tmp_path / "f.gz")
+
+
+def test_a_failed_output_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "out"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), new_output(path, overwrite=True) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "old"
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
+    path = tmp_path / "out"
+    with pytest.raises(InputError, match="exists already"), new_output(path) as scratch:
+        scratch.write_text("ours")
+        path.write_text("theirs")
+    assert path.read_text() == "theirs"
+
+
+def test_only_an_empty_folder_is_replaced(tmp_path):
+    (tmp_path / "out").mkdir()
+    with new_output(tmp_path / "out") as scratch:
+        scratch.mkdir()
+        (scratch / "result").touch()
+    with pytest.raises(InputError, match="exists"), new_output(tmp_path / "out", overwrite=True):
+        pass
+    assert (tmp_path / "out" / "result").exists()
