@@ -105,19 +105,20 @@ def _advise(texts: dict[Path, list[str]], reference: Path, tokenize: str) -> Non
         return
     if _share(_HAN_OR_KANA, texts[reference]) > 0.5:
         logger.warning(
-            f"{reference} looks like Chinese or Japanese, whose words the {tokenize} tokenizer "
-            "cannot find. Published scores use `--tokenize char`."
+            f"warning: {reference} looks like Chinese or Japanese, whose words the {tokenize} "
+            "tokenizer cannot find. Published scores use `--tokenize char`."
         )
         return
     stops = {path: _share(_DETACHED_STOP, lines) for path, lines in texts.items()}
     tokenized = [path for path, share in stops.items() if share > 0.5]
-    if reference in tokenized and tokenize != "none":
+    raw = [path for path, share in stops.items() if share < 0.05]
+    if tokenized and raw:
         logger.warning(
-            f"{reference} looks tokenised. Published scores on such files, as on Multi30K, "
-            "use `--tokenize none`; this score does not compare with them."
+            f"warning: {tokenized[0]} looks tokenised, but {raw[0]} does not. Score against "
+            "references in the same form as the output, such as those in the prepared folder."
         )
-    elif tokenized and stops[reference] < 0.05:
+    elif reference in tokenized and tokenize != "none":
         logger.warning(
-            f"{tokenized[0]} looks tokenised, but {reference} does not. Score against references "
-            "in the same form, such as those in the prepared folder."
+            f"warning: {reference} looks tokenised. Published scores on such files, as on "
+            "Multi30K, use `--tokenize none`; this score does not compare with them."
         )
