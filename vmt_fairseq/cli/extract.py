@@ -120,7 +120,9 @@ def _extract(args: argparse.Namespace) -> None:
             "the GPU ran out of memory. Carry on with a lower --batch-size."
         ) from error
     if outcome.extracted or outcome.reused or not clips:
-        print(f"Extracted {outcome.extracted:,} clips to {args.out}; {outcome.reused:,} were done")
+        print(
+            f"Clips in {args.out}: {outcome.extracted:,} extracted, {outcome.reused:,} done before"
+        )
     if outcome.failed:
         heading = f"{len(outcome.failed):,} clip(s) failed. The same command tries only them again."
         reasons = sorted(f"{clip}: {reason}" for clip, reason in outcome.failed.items())

@@ -32,9 +32,11 @@ def dataset_name(video_id: str) -> str:
 
 def limit_cache(file: h5py.File) -> None:
     """HDF5 would otherwise keep hundreds of MB of headers for a file of many videos."""
+    # In h5py's default format all names are one block, which every look-up needs in the cache.
+    names = h5py.h5o.get_info(file.id).meta_size.obj.heap_size
     cache = file.id.get_mdc_config()
     cache.set_initial_size = True
-    cache.min_size = cache.initial_size = cache.max_size = _METADATA_CACHE_BYTES
+    cache.min_size = cache.initial_size = cache.max_size = _METADATA_CACHE_BYTES + min(names, 2**26)
     file.id.set_mdc_config(cache)
 
 

@@ -25,7 +25,7 @@ MAX_ASPECT_RATIO = 100
 # Matroska rounds to the millisecond, so a frame can be stamped just after its true time.
 _ROUNDING = Fraction(1, 1000)
 # Anything else could be a playlist that makes FFmpeg open other files or addresses.
-_CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif"
+_CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif,h264,hevc"
 
 _Decoding = tuple[av.VideoStream, Iterator[av.VideoFrame]]
 

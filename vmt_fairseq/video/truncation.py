@@ -1,7 +1,7 @@
 """Telling a video file that was cut off, as by a broken download, from a short one.
 
 FFmpeg ends such a file without an error, and durations in headers cannot be trusted. But
-MP4 and Matroska also declare their size in bytes.
+MP4, Matroska and AVI also declare their size in bytes.
 """
 
 import os
@@ -15,7 +15,13 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 def missing_bytes(path: Path) -> int:
     size = path.stat().st_size
     with open(path, "rb") as file:
-        declared = _matroska_end(file) if file.read(4) == _EBML_HEADER else _mp4_end(file, size)
+        start = file.read(4)
+        if start == _EBML_HEADER:
+            declared = _matroska_end(file)
+        elif start == b"RIFF":
+            declared = int.from_bytes(file.read(4), "little", signed=True) + 8  # -1 is unknown.
+        else:
+            declared = _mp4_end(file, size)
     return max(0, declared - size)
 
 
