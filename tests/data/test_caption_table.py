@@ -60,6 +60,8 @@ def test_what_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, separator):
         ("id\ten\tzh\n1\ta dog\t狗\n", "one `de`"),
         ("id\ten\n1\ta dog\n", "headed `en`"),
         ('1,"ein Hund\n2,eine Katze\n', "line 1: broken quotes"),
+        ("ein Hund,1.jpg\neine Katze,2.jpg\n", "second column looks like the ids"),
+        ("id\ten\tde\n1\ta\tdog\tein Hund\n", "line 2: expected 3 columns"),
         ("id\tde\n", "no captions"),
         ("", "no captions"),
     ],

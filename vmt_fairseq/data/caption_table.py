@@ -12,6 +12,7 @@ from vmt_fairseq.files import read_lines
 
 _ID_HEADING = re.compile(r"(video|image|img|photo|clip|file)[ _-]?(id|name)?|id")
 _CAPTION_HEADINGS = ("caption", "text", "sentence", "description")
+_TYPICAL_ID = re.compile(r"(?=.*\d)[\w./#-]+", re.ASCII)
 _MAX_TITLE_ROWS = 10
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -30,8 +31,8 @@ def read_captions(path: Path, lang: str) -> list[tuple[str, str]]:
         place = f"{path}, line {number}"
         while len(cells) > width and not cells[-1].strip():
             cells.pop()
-        if text_column == width - 1 and len(cells) > width:
-            # The last column may hold the separator without quotes.
+        if (text_column, width) == (1, 2) and len(cells) > width:
+            # Beside a lone id, a caption may hold the separator without quotes.
             cells[text_column:] = [separator.join(cells[text_column:])]
         if not max(id_column, text_column) < len(cells) <= width or not cells[id_column].strip():
             raise InputError(
@@ -104,6 +105,17 @@ def _layout(path: Path, rows: list[Row], lang: str) -> tuple[int, int, int, int]
         below_data |= len(headings) > 1
     if filled and min(filled) > 2:
         raise _unclear_columns(str(path), lang)
+    like_ids = Counter(
+        column
+        for _, cells in rows
+        for column, cell in enumerate(cells[:2])
+        if _TYPICAL_ID.fullmatch(cell.strip())
+    )
+    if like_ids[1] > len(rows) / 2 > like_ids[0]:
+        raise InputError(
+            f"{path}: the second column looks like the ids. Put them first, "
+            f"or add a header row that names the columns `{lang}` and `id`."
+        )
     return 0, 0, 1, 2
 
 

@@ -56,7 +56,7 @@ def _one_line_a_pair(path: Path, pairs: int) -> list[str]:
     if len(lines) != pairs:
         raise InputError(
             f"{path} has {len(lines):,} lines, but there are {pairs:,} training pairs. "
-            "Align the training text of the prepared folder, one line a pair."
+            "Align the prepared folder's training text, one line a pair. Blank lines count."
         )
     return lines
 

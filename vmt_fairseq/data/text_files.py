@@ -51,7 +51,7 @@ def check_same_length(files: dict[Path, list[str]]) -> None:
         if len(lines) != len(expected):
             raise InputError(
                 f"{first} has {len(expected):,} lines, but {path} has {len(lines):,}. "
-                "They need one line each for every pair."
+                "They need one line each for every pair, and blank lines count, even at the end."
             )
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from vmt_fairseq.data.languages import is_unspaced
 
 # Moses starts a token with each escape, but for the French and Italian l&apos;.
-_MOSES_ESCAPE = re.compile(r"(?<!\S)&(?:amp|apos|quot|lt|gt|#124|#91|#93);|&apos; ")
+_MOSES_ESCAPE = re.compile(r"(?<!\S)&(?:amp|apos|quot|lt|gt|#124|#91|#93);|&apos;(?!\S)")
 
 
 def one_line(text: str) -> str:

@@ -109,7 +109,7 @@ class _Direction:
 
     def __init__(self, corpus: _Corpus, given: int) -> None:
         self.corpus, self.order = corpus, slice(None, None, -1 if given else 1)
-        self.given, self.explained = corpus.sides[self.order]
+        self.given, self.explained = corpus.sides[given], corpus.sides[1 - given]
         self.row_word = corpus.row_words[given]
 
     def _links(self, table: np.ndarray) -> Iterator[_Links]:
