@@ -104,6 +104,7 @@ def test_the_function_refuses_a_short_system_too():
         ("ein hund .", "Ein Hund.", "13a", "hyp looks tokenised, but"),
         ("Ein Hund.", "ein hund .", "none", "ref looks tokenised, but"),
         ("一只狗。", "一只狗。", "13a", "`--tokenize char`"),
+        ("Er la\u0308uft.", "Er läuft.", "13a", "hyp stores accents apart"),
         ("ein hund .", "ein hund .", "none", None),
         ("Ein Hund.", "Ein Hund.", "13a", None),
     ],

@@ -170,6 +170,7 @@ def test_a_user_dir_in_the_checkpoint_is_never_imported(data, forward, tmp_path)
     ("options", "message"),
     [
         ("--split valid --nbest 6", "--nbest must be between 1 and --beam"),
+        ("--split valid --nbest 99 --beam 99", "--nbest is at most 23"),
         ("--split valid --beam 0", "--beam must be 1 or more"),
         ("--split valid --lenpen nan", "--lenpen must be"),
         ("--split dev", "It has: train, valid, test"),

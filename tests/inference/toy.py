@@ -22,8 +22,8 @@ SIZES = (
     "--decoder-learned-pos --max-source-positions 40 --max-target-positions 40"
 )
 TRAINING = (
-    "--cpu --num-workers 0 --optimizer adam --lr 0.01 --adam-betas (0.9,0.98) --dropout 0 --batch-size 32 "
-    "--criterion cross_entropy --disable-validation --log-format none"
+    "--cpu --num-workers 0 --optimizer adam --lr 0.01 --adam-betas (0.9,0.98) --dropout 0 "
+    "--batch-size 32 --criterion cross_entropy --disable-validation --log-format none"
 )
 TO_CONVERGENCE = "--max-epoch 15 --lr-scheduler polynomial_decay --total-num-update 150"
 

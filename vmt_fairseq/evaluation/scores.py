@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 TOKENIZERS = ("13a", "char", "intl", "none", "zh")
 
 _DETACHED_STOP = re.compile(r"\s[.!?]\s*$")
+_DECOMPOSED = re.compile("[a-zA-Z][\u0300-\u036f]")
 _HAN_OR_KANA = re.compile("[\u3040-\u30ff\u4e00-\u9fff]{2}")
 
 
@@ -101,6 +102,12 @@ def _share(pattern: re.Pattern[str], lines: Sequence[str]) -> float:
 
 
 def _advise(texts: dict[Path, list[str]], reference: Path, tokenize: str) -> None:
+    decomposed = [path for path, lines in texts.items() if _share(_DECOMPOSED, lines) > 0.02]
+    if 0 < len(decomposed) < len(texts):
+        logger.warning(
+            f"warning: only {decomposed[0]} stores accents apart from their letters (Unicode NFD), "
+            "so such words will not match. Convert it to NFC."
+        )
     if tokenize in ("char", "zh"):
         return
     if _share(_HAN_OR_KANA, texts[reference]) > 0.5:

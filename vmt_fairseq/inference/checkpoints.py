@@ -26,7 +26,8 @@ class TranslatorCheckpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.state = load_checkpoint(path)
-        self.config: Any = OmegaConf.to_container(self.state["cfg"], resolve=True, enum_to_str=True)
+        config: Any = OmegaConf.to_container(self.state["cfg"], resolve=True, enum_to_str=True)
+        self.config: dict[str, Any] = config
         self.weights: dict[str, torch.Tensor] = self.state["model"]
         self.task = _as_dict(self.config.get("task"))
         if self.task.get("_name") == "video_matching":

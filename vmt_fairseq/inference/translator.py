@@ -64,6 +64,8 @@ class Translator:
             max_len_a=search.max_len_a,
             max_len_b=search.max_len_b,
         )
+        if count > generator.beam_size:
+            raise InputError(f"--nbest is at most {generator.beam_size} with this dictionary.")
         sources = self._encode(lines)
         results = [[Hypothesis("", 0.0)] * count for _ in lines]
         unfinished = []
