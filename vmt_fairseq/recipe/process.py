@@ -41,6 +41,7 @@ class Job:
         with open(self.log, "ab") as stderr, open(result, "ab") as stdout:
             self.process = start(command, stdout, stderr, lock)
         self._started = time.monotonic()
+        self.reported_at = 0.0
 
     @property
     def seconds(self) -> float:

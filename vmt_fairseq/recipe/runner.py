@@ -47,7 +47,6 @@ class _Runner:
         self.checked = False
 
     def run(self) -> None:
-        next_report = time.monotonic() + PROGRESS_SECONDS
         try:
             while self.waiting or self.running:
                 ready = (stage for stage in self.waiting if stage.needs <= self.finished)
@@ -59,10 +58,8 @@ class _Runner:
                 for stage, job in list(self.running.items()):
                     if job.process.poll() is not None:
                         self._finish(stage, self.running.pop(stage))
-                if time.monotonic() > next_report:
-                    next_report = time.monotonic() + PROGRESS_SECONDS
-                    for stage, job in self.running.items():
-                        line = "".join(job.last_lines(1))
+                    elif job.seconds > job.reported_at + PROGRESS_SECONDS:
+                        job.reported_at, line = job.seconds, "".join(job.last_lines(1))
                         logger.info("    %s, %.0f s: %.200s", stage.name, job.seconds, line)
         finally:
             for job in self.running.values():

@@ -1,0 +1,175 @@
+"""The shipped recipes and the demo, on the real commands."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import sacrebleu
+
+from tests import commands
+from vmt_fairseq.cli.main import main
+from vmt_fairseq.cli.run import check_vmt
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.recipe import demo, demo_corpus, process, runner
+from vmt_fairseq.recipe.checks import check_commands
+from vmt_fairseq.recipe.plan import make_plan
+from vmt_fairseq.recipe.source import read_recipe
+
+ROOT = Path(__file__).parents[2]
+VATEX = ROOT / "examples/vatex/recipe.yaml"
+MULTI30K = ROOT / "examples/multi30k/recipe.yaml"
+PAPERS_ROWS = ["transformer", "visual", "bleu", "both", "ensemble"]
+PAPERS_ROWS += ["bt_transformer", "bt_both", "bt_ensemble"]
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The names of the stages that ran. Each is the real command, forked to save its imports."""
+    names = []
+
+    def start(command, stdout, stderr, lock):
+        names.append(Path(stderr.name).parent)
+        finished = commands.run(Path(command[0]).name, *command[1:], check=False)
+        stdout.write(finished.stdout.encode())
+        stderr.write(finished.stderr.encode())
+        return SimpleNamespace(returncode=finished.returncode, poll=lambda: finished.returncode)
+
+    monkeypatch.setattr(process, "start", start)
+    # Another test checks the options, which costs an import of fairseq.
+    monkeypatch.setattr(runner, "check_commands", lambda *_: None)
+    return names
+
+
+def stages(recipe, *overrides):
+    plan = make_plan(read_recipe(recipe, overrides))
+    return {stage.name: " ".join(stage.arguments(Path("/run"))) for stage in plan.stages}
+
+
+def test_the_vatex_recipe_runs_every_stage_and_survives_a_kill(tmp_path, monkeypatch, started):
+    monkeypatch.setattr(demo_corpus, "CLIPS", {"train": 40, "valid": 4, "test": 2})
+    corpus, out = tmp_path / "my corpus", tmp_path / "my run"
+    demo_corpus.write_corpus(corpus)
+    argv = ["run", str(VATEX), "--out", str(out), *demo.corpus_overrides(corpus), *demo.SCALED_DOWN]
+    argv += ["seeds=1,2", "xe.max_update=45", "+xe.save_interval_updates=15", "scst.max_update=2"]
+    argv += ["matcher.max_update=2", "backtranslate.beam=1", "decode.beam=2"]
+
+    def run(*overrides):
+        started.clear()
+        assert main([*argv, *overrides]) == 0
+        return [str(folder.relative_to(out)) for folder in started]
+
+    first = run("seeds=1", "systems=transformer,both")
+    training = out / "transformer.seed2"
+    killed = subprocess.Popen([sys.executable, "-m", "vmt_fairseq", *argv], start_new_session=True)
+    while not (training / "checkpoint_last.pt").exists():
+        assert killed.poll() is None
+        time.sleep(0.005)
+    os.killpg(killed.pid, signal.SIGKILL)
+    killed.wait()
+    assert not (out / "results.json").exists()
+
+    rest = run()
+    assert rest[0] == "transformer.seed2"
+    assert re.search(r"Loaded checkpoint .*_last.pt", (training / "log.txt").read_text())
+    assert sorted(first + rest) == sorted(stages(VATEX, *argv[4:]))
+    assert {name.split(".")[0] for name in first + rest} >= set(read_recipe(VATEX).stages)
+
+    results = json.loads((out / "results.json").read_text())
+    assert list(results["systems"]) == PAPERS_ROWS
+    clips = json.loads((corpus / "valid.json").read_text(encoding="utf-8"))
+    reference = [caption for clip in clips for caption in clip["chCap"][5:]]
+    for name, system in results["systems"].items():
+        assert len(system["valid"]["runs"]) == (1 if "ensemble" in name else 2)
+        for each in system["valid"]["runs"]:
+            lines = (out / each["translations"]).read_text(encoding="utf-8").splitlines()
+            assert each["bleu"] == sacrebleu.corpus_bleu(lines, [reference], tokenize="char").score
+    assert results["systems"]["transformer"]["valid"]["bleu"] > 0
+    assert list(results["systems"]["both"]["valid"]["controls"]) == ["transformer", "bleu"]
+    assert results["recall"]["valid"]["text_to_video"]["r5"] == 100
+    submission = json.loads((out / "submissions/bt_ensemble.json").read_text())
+    assert list(submission) == [f"test000{n}_000000_000010&{k}" for n in (0, 1) for k in range(5)]
+
+    assert run() == []
+    assert json.loads((out / "results.json").read_text()) == results
+    assert run("backtranslate.tag=true", "seeds=2", "systems=both,bt_transformer") == [
+        *["backtranslate", "bt_transformer.seed2", "translate/bt_transformer/valid.seed2"]
+    ]
+    assert not (out / "submissions/bt_ensemble.json").exists()
+
+
+def test_the_demo_learns_and_can_run_twice(tmp_path, capsys, started):
+    assert main(["demo", "--out", str(tmp_path / "a demo")]) == 0
+    shown = capsys.readouterr().out
+    results = json.loads((tmp_path / "a demo/results.json").read_text())
+    assert "synthetic" in shown and shown.count("\nafter      一个") == 3
+    for system in ("transformer", "both"):
+        bleu = results["systems"][system]["valid"]["bleu"]
+        assert bleu > 60 and f"{bleu:.2f}" in shown
+    # Chance is 2.5.
+    assert results["recall"]["valid"]["text_to_video"]["r1"] > 40
+    started.clear()
+    assert main(["demo", "--out", str(tmp_path / "a demo")]) == 0
+    assert capsys.readouterr().out == shown and not started
+
+
+def test_the_demo_leaves_a_users_folder_alone(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    assert "holds other things" in commands.refused("demo", "--out", tmp_path)
+    assert os.listdir(tmp_path) == ["notes"]
+
+
+def test_the_vatex_recipe_has_the_papers_settings():
+    assert VATEX.read_bytes() == demo.VATEX_RECIPE.read_bytes()
+    made = stages(VATEX)
+    expected = {
+        "prepare": ["--vocab-size 9594,14305"],
+        "filter": ["--keep 100000"],
+        "matcher": ["--captions parallel"],
+        "transformer.seed1": ["/filter/data", "--label-smoothing 0.1", "--warmup-updates 8000"],
+        "visual.seed2": ["--text-weight 0 --visual-weight 1", "/transformer.seed2/"],
+        "bleu.seed2": ["--text-weight 2 --visual-weight 0", "--max-tokens 2048"],
+        "both.seed3": ["--text-weight 2 --visual-weight 1", "--scst-baseline greedy"],
+        "bt_both.seed1": ["/backtranslate/data", "/bt_transformer.seed1/"],
+        "submit/bt_ensemble/test": ["--beam 5 --lenpen 0.7", "_best.pt:/run/bt_both.seed2/"],
+    }
+    for name, parts in expected.items():
+        assert all(part in made[name] for part in parts), made[name]
+
+
+def test_the_vatex_recipe_takes_what_a_user_has():
+    made = stages(VATEX, "prepared=/mine", "features=/mine.H5", "test=null", "keep=null")
+    assert not {"prepare", "features", "filter"} & set(made)
+    assert not any(name.startswith("submit") for name in made)
+    assert "train /mine " in made["both.seed1"] and "features /mine.H5" in made["both.seed1"]
+    assert "--test" not in stages(VATEX, "test=null")["prepare"]
+    assert "/a /b --out" in stages(VATEX, "features=[/a, /b]")["features"]
+
+
+def test_the_multi30k_recipe_starts_from_scratch_or_from_a_checkpoint():
+    assert "/run/transformer.seed1/checkpoint_best.pt" in stages(MULTI30K)["both.seed1"]
+    given = stages(MULTI30K, "start=/m/model.pt", "like=/m", "features=null")
+    assert [name for name in given if "/" not in name] == ["prepare", "bleu.seed1"]
+    assert "--like /m" in given["prepare"] and "model /m/model.pt" in given["bleu.seed1"]
+    with pytest.raises(InputError, match="needs like"):
+        stages(MULTI30K, "start=/m/model.pt")
+
+
+def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
+    manual = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
+    (tmp_path / "manual.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    recipes = [
+        read_recipe(MULTI30K, ["features=f.npy", "feature_ids=f.ids"]),
+        read_recipe(VATEX, ["seeds=1", "systems=transformer", "alignments=[a, b]"]),
+        read_recipe(tmp_path / "manual.yaml", ["data=d", "start=s", "features=f", "seeds=1"]),
+    ]
+    plans = [make_plan(recipe) for recipe in recipes]
+    every_stage = [stage for plan in plans for stage in plan.stages]
+    assert sum(stage.trains for stage in every_stage) == 7
+    check_commands(plans[0], every_stage, tmp_path, check_vmt)

@@ -1,0 +1,45 @@
+"""`vmt demo`."""
+
+import argparse
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from vmt_fairseq.cli.run import check_vmt
+
+logger = logging.getLogger(__name__)
+
+_SYNTHETIC = "The demo's captions and features are synthetic: its scores say nothing of real data."
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "demo",
+        help="run the paper's method on a small synthetic corpus",
+        description="Generate a synthetic English-Chinese corpus in VATEX's layout, train a very "
+        "small translator and matcher, and fine-tune with both rewards. Nothing is downloaded.",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("demo"), metavar="DIR", help="default: %(default)s"
+    )
+    parser.add_argument("--json", action="store_true", help="print results.json, not the table")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from vmt_fairseq.recipe.demo import AFTER, BEFORE, format_examples, run_demo
+    from vmt_fairseq.recipe.results import format_results
+    from vmt_fairseq.recipe.runner import run_folder_path
+
+    logger.info(_SYNTHETIC)
+    out = run_folder_path(args.out)
+    results = run_demo(out, check_vmt)
+    if args.json:
+        print(json.dumps(results))
+        return
+    print(f"\n{format_examples(results, out)}\n\n{format_results(results)}\n")
+    before, after = (results["systems"][name]["valid"]["bleu"] for name in (BEFORE, AFTER))
+    print(f"BLEU is {before:.2f} before fine-tuning with both rewards, and {after:.2f} after.")
+    print(_SYNTHETIC)
+    print(f"Each stage's command, log and outputs are in {args.out}, with results.json.")
