@@ -1,6 +1,7 @@
 """Runs the real entry points, each in a new process, without importing fairseq each time."""
 
 import importlib
+import logging
 import multiprocessing
 import os
 import sys
@@ -37,6 +38,9 @@ def _enter(argv, logs, cwd, environment):
     os.environ.update(environment)
     # Data loaders fork under the real commands too.
     multiprocessing.set_start_method("fork", force=True)
+    # Importing fairseq set up logging, which a real command does before that import.
+    logging.root.handlers.clear()
+    logging.root.setLevel(logging.WARNING)
     sys.argv = argv
     module, function = ENTRY_POINTS.get(argv[0]) or argv[0].split(":")
     sys.exit(getattr(importlib.import_module(module), function)())

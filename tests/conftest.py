@@ -7,6 +7,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 from hypothesis import settings
 
+from tests import toy
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
@@ -17,3 +19,31 @@ def real_data():
     if not os.environ.get("VMT_TEST_DATA"):
         pytest.skip("set VMT_TEST_DATA to the folder of real data (see docs/development.md)")
     return Path(os.environ["VMT_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    return toy.write_data(tmp_path_factory.mktemp("toy") / "prepared data")
+
+
+@pytest.fixture(scope="session")
+def toy_features(tmp_path_factory):
+    return toy.write_features(tmp_path_factory.mktemp("toy") / "my features.h5")
+
+
+@pytest.fixture(scope="session")
+def toy_translator(toy_data, tmp_path_factory):
+    """A half-trained checkpoint, with room left for a reward to improve it."""
+    folder = tmp_path_factory.mktemp("toy") / "xe"
+    options = ["--task", "video_translation", "--arch", "vmt_transformer_tiny", *toy.TINY]
+    options += ["--optimizer", "adam", "--lr", 0.005, "--batch-size", 16, "--max-update", 45]
+    toy.train(toy_data, folder, *options, "--disable-validation", "--save-interval", 100)
+    return folder / "checkpoint_last.pt"
+
+
+@pytest.fixture(scope="session")
+def toy_matcher(toy_data, toy_features, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("toy") / "matcher"
+    options = [*toy.MATCHER, "--video-features", toy_features, "--max-update", 60]
+    toy.train(toy_data, folder, *options, "--save-interval", 100, "--validate-interval", 100)
+    return folder / "checkpoint_last.pt"

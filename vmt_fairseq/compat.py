@@ -57,3 +57,15 @@ def dictionaries(task: Any) -> tuple[Any, Any]:
             return None
 
     return get("source_dictionary"), get("target_dictionary")
+
+
+def keep_last_batch(batch_by_size: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
+    """Wraps `data_utils.batch_by_size`.
+
+    fairseq-fixed drops the last batch unless its size is a multiple of 8, and so silently
+    shortens training, validation and test sets. Meta's 0.12.3 does not.
+    """
+    indices = indices if isinstance(indices, np.ndarray) else np.fromiter(indices, np.int64)
+    batches = batch_by_size(indices, *args, **kwargs)
+    dropped = indices[sum(map(len, batches)) :]
+    return [*batches, dropped] if len(dropped) else batches

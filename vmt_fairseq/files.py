@@ -57,9 +57,9 @@ def refuse_existing(path: Path) -> None:
 def new_output(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Yield an unused path for a file or folder, and rename it to `path` on success.
 
-    `overwrite` replaces a file, never a folder that holds anything.
+    `overwrite` replaces a file, never a device or a folder that holds anything.
     """
-    if not overwrite or path.is_dir():
+    if not overwrite or not path.is_file():
         refuse_existing(path)
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,9 +13,9 @@ from fairseq.data import FairseqDataset
 from torch import Tensor
 
 from vmt_fairseq.data.features import MEDIA_SUFFIXES, FeatureStore
+from vmt_fairseq.data.matcher_vocabulary import PAD, MatcherVocabulary
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.video_dataset import VideoBatch, find_videos
-from vmt_fairseq.data.vocabulary import PAD, MatcherVocabulary
 from vmt_fairseq.errors import InputError
 
 logger = logging.getLogger(__name__)

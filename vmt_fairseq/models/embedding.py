@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.matcher_vocabulary import MatcherVocabulary
 from vmt_fairseq.data.matching_dataset import pad_tokens
 from vmt_fairseq.data.video_dataset import VideoBatch
-from vmt_fairseq.data.vocabulary import MatcherVocabulary
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import load_checkpoint, our_state
 from vmt_fairseq.models.matcher import VideoMatcher

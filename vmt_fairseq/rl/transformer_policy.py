@@ -15,12 +15,11 @@ from fairseq.modules.transformer_layer import TransformerDecoderLayer, Transform
 from torch import Tensor, nn
 
 from vmt_fairseq.rl.choice import padded_size
+from vmt_fairseq.rl.output_layer import target_log_probs
 from vmt_fairseq.rl.policy import Decoding
 
 Attend = Callable[[int, Tensor], Tensor]
 
-# Logits of this many values stay in the CPU's cache between the layer and the softmax.
-_CPU_CHUNK = 2**20
 _DECODER_EXTRAS = ("adaptive_softmax", "project_in_dim", "project_out_dim", "quant_noise")
 _LAYER_EXTRAS = ("attn_ln", "c_attn", "ffn_layernorm", "w_resid")
 
@@ -162,14 +161,9 @@ class TransformerPolicy:
 
         positions = self.positions(length).index_select(0, real % length)
         features = self.features(previous.flatten()[real], positions, own, source) / temperature
-        chunk = len(real) if features.is_cuda else max(256, _CPU_CHUNK // len(self._output_bias))
-        losses = [
-            F.cross_entropy(self.logits(x).float(), y, ignore_index=self.pad, reduction="none")
-            for x, y in zip(
-                features.split(chunk), targets.flatten()[real].split(chunk), strict=True
-            )
-        ]
-        return -spread(torch.cat(losses)[:, None]).sum(dim=(1, 2))
+        wanted = targets.flatten()[real]
+        log_probs = target_log_probs(features, self._output_weight, self._output_bias, wanted)
+        return spread(log_probs.masked_fill(wanted == self.pad, 0)[:, None]).sum(dim=(1, 2))
 
 
 class _CachedDecoding:

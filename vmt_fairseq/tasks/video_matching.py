@@ -9,9 +9,9 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
 from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.matcher_vocabulary import MatcherVocabulary
 from vmt_fairseq.data.matching_dataset import MatchingDataset, read_captions
 from vmt_fairseq.data.prepared import PreparedData
-from vmt_fairseq.data.vocabulary import MatcherVocabulary
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.retrieval import CUTOFFS, caption_recall
 from vmt_fairseq.models.checkpoint import our_state, store_in_checkpoints

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq import utils
+from fairseq.data import data_utils
 from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
@@ -81,6 +82,7 @@ def _import_us_once(load: Any, args: Any) -> None:
 
 
 def apply() -> None:
+    _wrap(data_utils, "batch_by_size", compat.keep_last_batch)
     _wrap(PathManager, "copy", _copy_atomically)
     _wrap(Trainer, "train_step", _skip_dummy_batches)
     _wrap(FairseqTask, "get_batch_iterator", _batch_as_in_first_epoch)

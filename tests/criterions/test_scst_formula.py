@@ -1,0 +1,179 @@
+"""The loss against its formula, on a model small enough to list every output of.
+
+The independent side uses only the model's own forward pass, fairseq's search and sacreBLEU.
+"""
+
+import itertools
+from collections import Counter
+
+import pytest
+import sacrebleu
+import torch
+from fairseq.data import LanguagePairDataset
+from fairseq.sequence_generator import SequenceGenerator
+from scipy.stats import chisquare
+
+from tests import toy
+from vmt_fairseq.criterions import multimodal_scst
+from vmt_fairseq.rl.policy import GeneralPolicy
+
+BOS, PAD, EOS, UNK, A, B = range(6)
+WORDS = {UNK: "?", A: "a", B: "b"}
+SOURCES = [[A, B, A, EOS], [B, EOS], [A, A, EOS]]
+REFERENCES = [[A, B, EOS], [B, EOS], [B, A, B, EOS]]
+
+
+@pytest.fixture(params=["fast", "general"])
+def make(request, tmp_path):
+    for lang in "xy":
+        (tmp_path / f"dict.{lang}.txt").write_text("a 1\nb 1\n")
+
+    def make(*options, limit=3):
+        task, model, criterion = toy.build(
+            tmp_path,
+            *("-s", "x", "-t", "y", "--arch", "transformer", "--dropout", 0.5, *toy.TINY),
+            *("--criterion", "multimodal_scst", "--visual-weight", 0),
+            *("--scst-max-len-a", 0, "--scst-max-len-b", limit, *options),
+        )
+        if request.param == "general":
+            criterion._policy_class = GeneralPolicy
+        return task, model, criterion
+
+    return make
+
+
+def batch(task, rows):
+    sources, targets = ([torch.tensor(each[row]) for row in rows] for each in (SOURCES, REFERENCES))
+    dictionary = task.target_dictionary
+    sizes = [len(source) for source in sources], [len(target) for target in targets]
+    dataset = LanguagePairDataset(sources, sizes[0], dictionary, targets, sizes[1], dictionary)
+    return dataset.collater([dataset[index] for index in range(len(rows))])
+
+
+def outputs(limit):
+    words = [BOS, UNK, A, B]
+    ended = [(*some, EOS) for n in range(limit) for some in itertools.product(words, repeat=n)]
+    return ended + list(itertools.product(words, repeat=limit))
+
+
+def log_prob(model, row, tokens, temperature=1.0):
+    source = torch.tensor([SOURCES[row]])
+    logits, _ = model.eval()(source, torch.tensor([source.numel()]), torch.tensor([[EOS, *tokens]]))
+    allowed = (logits[0] / temperature).masked_fill(torch.arange(6) == PAD, -torch.inf)
+    return sum(allowed[step].log_softmax(0)[token] for step, token in enumerate(tokens))
+
+
+def reward(row, tokens):
+    texts = (" ".join(WORDS[t] for t in each if t in WORDS) for each in (tokens, REFERENCES[row]))
+    hypothesis, reference = texts
+    return 2 * sacrebleu.sentence_bleu(hypothesis, [reference]).score / 100
+
+
+def greedy(task, model, row, limit):
+    generator = SequenceGenerator([model], task.target_dictionary, max_len_b=limit)
+    return tuple(generator.generate([model], batch(task, [row]))[0][0]["tokens"].tolist()[:limit])
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """Records the rows of each real rollout."""
+    calls, roll_out = [], multimodal_scst.roll_out
+
+    def recording(*args, **kwargs):
+        calls.append(roll_out(*args, **kwargs))
+        return calls[-1]
+
+    monkeypatch.setattr(multimodal_scst, "roll_out", recording)
+    return calls
+
+
+@pytest.mark.parametrize(("samples", "temperature", "xe"), [(1, 1.0, 0.0), (3, 0.7, 0.25)])
+def test_loss_and_gradient_equal_the_formula(make, decoded, samples, temperature, xe):
+    options = ["--scst-samples", samples, "--scst-temperature", temperature, "--xe-weight", xe]
+    task, model, criterion = make(*options)
+    sample = batch(task, [0, 1, 2])
+    informative = 0
+    for seed in range(4):
+        torch.manual_seed(seed)
+        loss, size, log = criterion(model.train(), sample)
+        assert model.training and all(module.training for module in model.modules())
+
+        expected, rewards = 0, []
+        for place, row in enumerate(sample["id"].tolist()):
+            baseline = reward(row, greedy(task, model, row, limit=3))
+            for tokens in decoded[-1][3 + place * samples :][:samples]:
+                rewards.append(reward(row, tokens))
+                advantage = rewards[-1] - baseline
+                informative += advantage != 0
+                expected -= advantage * log_prob(model, row, tokens, temperature) / samples
+            expected -= xe * log_prob(model, row, REFERENCES[row])
+        assert size == 3
+        assert log["total/reward"] == pytest.approx(sum(rewards))
+        torch.testing.assert_close(loss, expected, atol=1e-5, rtol=1e-4)
+        gradients = toy.gradient(loss, model), toy.gradient(expected, model)
+        torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+    assert informative >= 4
+
+
+@pytest.mark.parametrize(
+    ("baseline", "samples", "temperature"), [("greedy", 1, 1.0), ("leave-one-out", 2, 0.7)]
+)
+def test_estimator_is_unbiased(make, monkeypatch, baseline, samples, temperature):
+    """Its gradient, averaged over every possible draw, is that of minus the expected reward."""
+    options = ["--scst-baseline", baseline, "--scst-samples", samples]
+    task, model, criterion = make(*options, "--scst-temperature", temperature, limit=2)
+    probs = {tokens: log_prob(model, 0, tokens, temperature).exp() for tokens in outputs(2)}
+    assert sum(probs.values()).item() == pytest.approx(1, abs=1e-5)
+    exact = toy.gradient(-sum(p * reward(0, tokens) for tokens, p in probs.items()), model)
+
+    first = [greedy(task, model, 0, limit=2)] if baseline == "greedy" else []
+    sample, mean = batch(task, [0]), 0
+    for draw in itertools.combinations_with_replacement(probs, samples):
+        monkeypatch.setattr(multimodal_scst, "roll_out", lambda *_, d=draw, **__: [*first, *d])
+        # Two different samples can come in two orders.
+        chance = len(set(draw)) * torch.stack([probs[tokens] for tokens in draw]).prod().item()
+        mean += chance * toy.gradient(criterion(model, sample)[0], model)
+    assert exact.norm() > 0.1
+    torch.testing.assert_close(mean, exact, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.6])
+def test_samples_follow_the_models_distribution(make, decoded, temperature):
+    task, model, criterion = make("--scst-samples", 4000, "--scst-temperature", temperature)
+    sample = batch(task, [0, 1])
+    criterion(model.train(), sample)
+    for place, row in enumerate(sample["id"].tolist()):
+        counts = Counter(decoded[0][2 + place * 4000 :][:4000])
+        assert set(counts) <= set(outputs(3))
+        with torch.no_grad():
+            expected = {
+                tokens: 4000 * log_prob(model, row, tokens, temperature).exp().item()
+                for tokens in outputs(3)
+            }
+        common = [tokens for tokens, count in expected.items() if count >= 10]
+        assert len(common) > 10
+        seen, due = ([each[tokens] for tokens in common] for each in (counts, expected))
+        assert chisquare([*seen, 4000 - sum(seen)], [*due, 4000 - sum(due)]).pvalue > 0.001
+
+
+def test_result_does_not_depend_on_how_sentences_are_batched(make):
+    task, model, criterion = make("--scst-samples", 2)
+    torch.manual_seed(5)
+    together = toy.gradient(criterion(model, batch(task, [0, 1, 2]))[0], model)
+
+    task, model, criterion = make("--scst-samples", 2)
+    torch.manual_seed(5)
+    apart = 0
+    for row in (2, 0, 1):
+        sample = batch(task, [row]) | {"id": torch.tensor([row])}
+        apart += toy.gradient(criterion(model, sample)[0], model)
+    assert together.norm() > 0.1
+    torch.testing.assert_close(together, apart, atol=1e-4, rtol=1e-3)
+
+
+def test_zero_advantage_still_reaches_every_parameter(make, monkeypatch):
+    """A data-parallel worker that skipped a parameter would leave the others waiting."""
+    task, model, criterion = make()
+    monkeypatch.setattr(multimodal_scst, "roll_out", lambda *_, **__: [(EOS,), (EOS,)])
+    criterion(model, batch(task, [0]))[0].backward()
+    assert all(p.grad is not None and not p.grad.any() for p in model.parameters())

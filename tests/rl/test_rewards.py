@@ -1,0 +1,96 @@
+import json
+import math
+from types import SimpleNamespace
+
+import pytest
+import sacrebleu
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vmt_fairseq.plugin  # noqa: F401
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.rl import Candidates, Reward, RewardContext, register_reward
+from vmt_fairseq.rl.rewards import RewardMix, parse_weights
+from vmt_fairseq.rl.runaway import WINDOW, RunawayWatch
+
+
+def rewards(weights, hypotheses, references, *, tokenizer="13a", smoothing="exp"):
+    context = RewardContext(None, SimpleNamespace(bleu_smoothing=smoothing), tokenizer, None, None)
+    candidates = Candidates(hypotheses, references, list(range(len(hypotheses))), {})
+    return RewardMix(weights, context)(candidates)[0]
+
+
+sentences = st.lists(st.sampled_from(["a", "b", "cat,", "猫", "了。"]), max_size=9).map(" ".join)
+
+
+@given(sentences, sentences, st.sampled_from(["13a", "char", "none", "zh"]))
+def test_bleu_equals_sacrebleu(hypothesis, reference, tokenizer):
+    expected = sacrebleu.sentence_bleu(hypothesis, [reference], tokenize=tokenizer).score / 100
+    assert rewards({"bleu": 1}, [hypothesis], [reference], tokenizer=tokenizer) == [expected]
+
+
+def test_bleu_equals_sacrebleu_on_real_chinese(real_data):
+    clips = json.loads((real_data / "vatex/valid.json").read_text())
+    hypotheses, references = ([clip["chCap"][index] for clip in clips] for index in (0, 1))
+    expected = [
+        sacrebleu.sentence_bleu(hypothesis, [reference], tokenize="char").score / 100
+        for hypothesis, reference in zip(hypotheses, references, strict=True)
+    ]
+    assert rewards({"bleu": 1}, hypotheses, references, tokenizer="char") == expected
+
+
+def test_length_neutral_bleu_by_hand():
+    # Matches 3/4, 1/3, 0/2 and 0/1; one is added from bigrams on, and to the 5 reference words.
+    expected = math.exp(1 - 6 / 4) * (3 / 4 * 2 / 4 * 1 / 3 * 1 / 2) ** 0.25
+    found = rewards({"bleu": 1}, ["a b x d", ""], ["a b c d e"] * 2, smoothing="length-neutral")
+    assert found == pytest.approx([expected, 0])
+
+
+def test_rewards_are_weighted_and_summed():
+    pair = "a small cat", ["a small black cat"]
+    expected = 2 * sacrebleu.sentence_bleu(*pair).score + 0.5 * sacrebleu.sentence_chrf(*pair).score
+    assert rewards({"bleu": 2, "chrf": 0.5}, [pair[0]], pair[1]) == pytest.approx([expected / 100])
+
+
+@register_reward("echo")
+class Echo(Reward):
+    def __call__(self, candidates):
+        return [float(word) for word in candidates.hypotheses[0].split()]
+
+
+@pytest.mark.parametrize(
+    ("weights", "hypothesis", "message"),
+    [
+        ({"echo": 1}, "nan", "reward 'echo' returned nan"),
+        ({"echo": 1}, "1 2", "reward 'echo' returned 2 values for 1"),
+        ({"ecko": 1}, "1", "no reward 'ecko'. Registered: bleu, chrf"),
+        ({"bleu": 0}, "1", "every reward has weight zero"),
+        ({"bleu": math.nan}, "1", "weight of reward 'bleu' is nan"),
+    ],
+)
+def test_bad_rewards_are_named(weights, hypothesis, message):
+    with pytest.raises(InputError, match=message):
+        rewards(weights, [hypothesis], ["x"])
+
+
+def test_weights_as_people_type_them():
+    assert parse_weights(" chrf = 1, mine=5e-1,") == {"chrf": 1, "mine": 0.5}
+    for text in ("chrf", "chrf=0,5", "chrf=1,chrf=2"):
+        with pytest.raises(InputError, match="--extra-rewards"):
+            parse_weights(text)
+
+
+@pytest.mark.parametrize(
+    ("output", "names"),
+    [
+        ((4, 5, 6, 7, 9, 2), []),
+        ((4, 5, 2), ["length_ratio"]),
+        ((4, 5, 4, 5, 4, 2), ["repetition"]),
+        ((4,) * 12, ["length_ratio", "repetition"]),
+    ],
+)
+def test_runaway_is_named_once(caplog, output, names):
+    watch = RunawayWatch()
+    for _ in range(2):
+        watch.observe([output] * WINDOW, [(4, 5, 6, 7, 8, 2)] * WINDOW)
+    assert [message.split()[0] for message in caplog.messages] == names

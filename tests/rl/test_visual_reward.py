@@ -1,0 +1,93 @@
+import shutil
+
+import h5py
+import pytest
+import torch
+
+from tests import toy
+from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.video_dataset import VideoBatch
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.models.embedding import check_features, load_matcher
+
+SCST = ["--task", "video_translation", "--arch", "vmt_transformer_tiny", *toy.TINY]
+SCST += ["--criterion", "multimodal_scst"]
+
+
+def cosines_of_references(data, features, matcher, *options):
+    """The criterion's visual reward for each reference, in the order of the data."""
+    argv = [*SCST, "--video-features", features, "--matcher-path", matcher, *options]
+    task, _, criterion = toy.build(data, *argv)
+    sample = toy.batch(task, range(8))
+    _, references = criterion._split_targets(sample)
+    scores = criterion._score(list(enumerate(references)), references, sample)
+    by_id = dict(zip(sample["id"].tolist(), scores.values(), strict=True))
+    return [by_id[index] for index in range(8)]
+
+
+def test_reward_is_cosine_plus_twice_bleu_whatever_the_vocabulary(
+    toy_data, toy_features, toy_matcher, tmp_path
+):
+    store = FeatureStore(toy_features)
+    matcher = load_matcher(shutil.copy(toy_matcher, tmp_path / "moved.pt"), store)
+    expected = [
+        (matcher.sentences([text], "de") @ matcher.videos(VideoBatch.read(store, [f"train{i}"])).T)
+        for i, text in enumerate((toy_data / "train.de").read_text().splitlines()[:8])
+    ]
+    other = toy.write_data(tmp_path / "other", vocab_size=35)
+    assert (other / "dict.de.txt").read_text() != (toy_data / "dict.de.txt").read_text()
+    for data in (toy_data, other):
+        totals = [total for total, _ in cosines_of_references(data, toy_features, toy_matcher)]
+        assert totals == pytest.approx([cosine.item() + 2 for cosine in expected], abs=1e-5)
+
+
+def test_pair_without_video_gets_the_text_reward_alone(toy_data, toy_matcher, tmp_path):
+    features = toy.write_features(tmp_path / "f.h5", without={"train3"})
+    scores = cosines_of_references(toy_data, features, toy_matcher, "--missing-videos", "keep")
+    assert [index for index, (_, parts) in enumerate(scores) if parts["matcher"] is None] == [3]
+    assert scores[3][0] == pytest.approx(2)
+
+
+def test_empty_text_has_a_finite_embedding(toy_features, toy_matcher):
+    vector = load_matcher(toy_matcher, FeatureStore(toy_features)).sentences([""], "de")
+    assert vector.norm().item() == pytest.approx(1)
+
+
+def test_casting_or_training_the_criterion_leaves_the_matcher_alone(
+    toy_data, toy_features, toy_matcher
+):
+    argv = [*SCST, "--video-features", toy_features, "--matcher-path", toy_matcher]
+    task, model, criterion = toy.build(toy_data, *argv)
+    optimizer = torch.optim.SGD([*model.parameters(), *criterion.parameters()], lr=1)
+    criterion.half().train()(model, toy.batch(task, range(8)))[0].backward()
+    optimizer.step()
+    matcher = criterion.rewards._rewards["matcher"]._embedder.model
+    assert not criterion.state_dict() and not matcher.training
+    torch.testing.assert_close(matcher.state_dict(), toy.weights(toy_matcher), rtol=0, atol=0)
+
+
+def test_unusable_matchers_are_refused(
+    toy_data, toy_features, toy_matcher, toy_translator, tmp_path
+):
+    with h5py.File(tmp_path / "wide.h5", "w") as file:
+        file["train0"] = [[1.0] * 30]
+    tokenized = toy.write_data(tmp_path / "tokenized", tokenized=True)
+    for data, features, matcher, options, message in [
+        (toy_data, toy_features, toy_translator, [], "is not a matcher"),
+        (toy_data, tmp_path / "wide.h5", toy_matcher, [], "width 11, but .* has width 30"),
+        (toy_data, toy_features, toy_matcher, ["-s", "de", "-t", "en"], "reads de, not en"),
+        (tokenized, toy_features, toy_matcher, [], "trained on raw text"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            cosines_of_references(data, features, matcher, *options)
+    with pytest.raises(InputError, match="--visual-weight 0"):
+        toy.build(toy_data, *SCST)
+
+
+def test_features_from_another_backbone_are_refused(tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file["clip"] = [[1.0, 2.0]]
+        file.attrs["vmt_extraction"] = '{"backbones": ["b"], "fps": 8}'
+    trained_on = {"dim": 2, "extraction": {"backbones": ["a"], "fps": 8}}
+    with pytest.raises(InputError, match=r"backbones: \['a'\], now \['b'\]"):
+        check_features(trained_on, FeatureStore(tmp_path / "f.h5"), name="the matcher")

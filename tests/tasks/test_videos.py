@@ -1,0 +1,81 @@
+"""How both tasks join text to videos."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from tests import toy
+from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.errors import InputError
+
+TRANSLATION = ["--task", "video_translation", "--arch", "vmt_transformer_tiny", *toy.TINY]
+
+
+def sentences_in(task, split, epoch=1):
+    task.load_dataset(split)
+    iterator = task.get_batch_iterator(task.dataset(split), max_sentences=7, epoch=epoch)
+    return [index for batch in iterator.frozen_batches for index in batch.tolist()]
+
+
+def test_each_row_gets_its_own_video(toy_data, toy_features):
+    task, _, _ = toy.build(toy_data, *TRANSLATION, "--video-features", toy_features)
+    sample = toy.batch(task, [40, 0, 17, 23, 5, 0])
+    assert sample["id"].tolist() != [40, 0, 17, 23, 5, 0]
+    video, store = sample["video"], FeatureStore(toy_features)
+    for index, place in zip(sample["id"].tolist(), video.of_sentence, strict=True):
+        found = video.features[place, : video.segment_counts[place]]
+        np.testing.assert_array_equal(found, store[f"train{index}"])
+    assert len(video.ids) == 5
+
+
+@pytest.mark.parametrize(("policy", "trained_on"), [("keep", 48), ("drop", 46)])
+def test_missing_videos_never_shorten_validation(toy_data, tmp_path, caplog, policy, trained_on):
+    features = toy.write_features(tmp_path / "f.h5", without={"train1", "train7", "valid2"})
+    options = ["--video-features", features, "--missing-videos", policy]
+    task, _, _ = toy.build(toy_data, *TRANSLATION, *options)
+    assert len(sentences_in(task, "train")) == trained_on
+    assert len(sentences_in(task, "valid")) == 48
+    assert "2 of 48 videos" in caplog.text and "train1, train7" in caplog.text
+
+
+@pytest.mark.parametrize("options", [TRANSLATION, toy.MATCHER])
+def test_missing_videos_are_an_error_by_default(toy_data, tmp_path, options):
+    features = toy.write_features(tmp_path / "f.h5", without={"train7"})
+    task, _, _ = toy.build(toy_data, *options, "--video-features", features)
+    with pytest.raises(InputError, match=r"1 of 48 videos .*train7.*--missing-videos"):
+        task.load_dataset("train")
+
+
+def test_ids_as_people_save_them_and_too_few(toy_data, toy_features, tmp_path):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    ids = (data / "train.ids").read_text().split()
+    (data / "train.ids").write_bytes(("\ufeff" + "\r\n".join(ids)).encode())
+    (data / "valid.ids").write_text("valid0\n")
+    task, _, _ = toy.build(data, *TRANSLATION, "--video-features", toy_features)
+    assert toy.batch(task, [0])["video"].ids == ["train0"]
+    with pytest.raises(InputError, match="48 examples but 1 video ids"):
+        task.load_dataset("valid")
+
+
+@pytest.mark.parametrize(
+    ("options", "count"), [([], 96), (["--captions", "parallel"], 48), (["--langs", "en,de"], 144)]
+)
+def test_matcher_sees_every_caption_in_a_new_order_each_epoch(
+    toy_data, toy_features, options, count
+):
+    task, _, _ = toy.build(toy_data, *toy.MATCHER, "--video-features", toy_features, *options)
+    first, second = (sentences_in(task, "train", epoch) for epoch in (1, 2))
+    assert first != second and sorted(first) == sorted(second) == list(range(count))
+
+
+@pytest.mark.parametrize("limit", [{"max_sentences": 32}, {"max_tokens": 4000}])
+def test_last_batch_is_kept_whatever_its_size(toy_data, tmp_path, limit):
+    features = toy.write_features(tmp_path / "f.h5", without={"train1", "train2", "train3"})
+    options = ["--video-features", features, "--missing-videos", "drop"]
+    task, _, _ = toy.build(toy_data, *TRANSLATION, *options)
+    task.load_dataset("train")
+    batches = task.get_batch_iterator(
+        task.dataset("train"), required_batch_size_multiple=8, **limit
+    )
+    assert sorted(np.concatenate(batches.frozen_batches)) == [0, *range(4, 48)]

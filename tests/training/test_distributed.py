@@ -1,0 +1,134 @@
+"""Two real processes against one that does the work of both."""
+
+import json
+import shutil
+import signal
+
+import pytest
+import torch
+from fairseq.file_io import PathManager
+
+from tests import toy
+from tests.commands import Running
+from vmt_fairseq.data.corpus import Split
+from vmt_fairseq.data.writing import write_data
+
+BACKENDS = ["legacy_ddp", "pytorch_ddp"]
+
+
+def start(data, folder, *options):
+    folder.mkdir(exist_ok=True)
+    argv = [data, "--user-dir", "vmt_fairseq", *toy.QUICK, "--log-interval", 1, *options]
+    argv += ["--required-batch-size-multiple", 1]
+    return Running("tests.workers:train", *argv, cwd=folder)
+
+
+def on_two_ranks(data, folder, backend, *options):
+    group = ["--distributed-world-size", 2, "--distributed-no-spawn", "--ddp-backend", backend]
+    group += [
+        "--distributed-backend",
+        "gloo",
+        "--distributed-init-method",
+        f"file://{folder}/group",
+    ]
+    ranks = [start(data, folder, *options, *group, "--distributed-rank", rank) for rank in (0, 1)]
+    return [rank.wait() for rank in ranks][0]
+
+
+@pytest.fixture
+def scst(toy_translator, toy_features, toy_matcher):
+    return [
+        *("--task", "video_translation", "--criterion", "multimodal_scst", "--arch"),
+        *("from_checkpoint", "--finetune-from-model", toy_translator, "--optimizer", "sgd"),
+        *("--lr", 0.01, "--video-features", toy_features, "--matcher-path", toy_matcher),
+    ]
+
+
+@pytest.fixture
+def matcher(toy_features):
+    options = ["--video-features", toy_features, "--captions", "parallel", "--dropout", 0]
+    return [*toy.MATCHER, *options, "--optimizer", "sgd"]
+
+
+@pytest.mark.parametrize("job", ["scst", "matcher"])
+def test_two_ranks_equal_one_that_accumulates(toy_data, tmp_path, request, job):
+    # Seven batches, the last one short: rank 1 ends each epoch on a real batch and a dummy.
+    options = [*request.getfixturevalue(job), "--batch-size", 7, "--max-epoch", 2]
+    alone = start(toy_data, tmp_path / "alone", *options, "--update-freq", 4).wait()
+    expected = torch.load(tmp_path / "alone/weights0.pt")
+    for backend in BACKENDS:
+        together = on_two_ranks(toy_data, tmp_path / backend, backend, *options, "--update-freq", 2)
+        first, second = (torch.load(tmp_path / backend / f"weights{rank}.pt") for rank in (0, 1))
+        torch.testing.assert_close(first, second, rtol=0, atol=0)
+        torch.testing.assert_close(first, expected, rtol=0, atol=1e-5)
+        for tag, count in (("train_inner", 4), ("valid", 2)):
+            records = list(zip(toy.logged(together, tag), toy.logged(alone, tag), strict=True))
+            assert len(records) == count
+            for ours, theirs in records:
+                timings = {"wps", "ups", "wall", "train_wall"}
+                skipped = timings | ({"wpb", "bsz"} if tag == "valid" else {"epoch", "update"})
+                for name in theirs.keys() - skipped:
+                    assert ours[name] == pytest.approx(theirs[name], abs=2e-3), name
+
+
+def test_ranks_draw_different_samples_of_the_same_text(toy_data, toy_translator, tmp_path):
+    same = Split(["red dog runs"] * 16, ["rot Hund läuft"] * 16)
+    data, langs = tmp_path / "data", {"source_lang": "en", "target_lang": "de"}
+    write_data(data, {"train": same, "valid": same}, **langs, tokenized=False, like=toy_data)
+    options = ["--arch", "from_checkpoint", "--finetune-from-model", toy_translator]
+    options += ["--criterion", "multimodal_scst", "--visual-weight", 0, "--extra-rewards", "spy=1"]
+    options += ["--optimizer", "sgd", "--batch-size", 8, "--max-update", 1, "--disable-validation"]
+    on_two_ranks(data, tmp_path, "legacy_ddp", *options, "--scst-temperature", 2)
+    first, second = (json.loads((tmp_path / f"hypotheses{r}.jsonl").read_text()) for r in (0, 1))
+    assert first[:8] == second[:8] and first[8:] != second[8:]
+
+
+@pytest.mark.parametrize("job", ["scst", "matcher"])
+def test_killed_run_ends_with_the_same_weights(toy_data, tmp_path, monkeypatch, request, job):
+    options = [*request.getfixturevalue(job), "--optimizer", "adam", "--lr", 1e-3, "--dropout", 0.2]
+    options += ["--batch-size", 12, "--max-update", 11, "--save-interval-updates", 3]
+    options += ["--disable-validation", "--num-workers", 1]
+    start(toy_data, tmp_path / "whole", *options).wait()
+
+    # The last checkpoint is then from the middle of the second epoch.
+    monkeypatch.setenv("KILL_AT_UPDATE", "7")
+    killed = start(toy_data, tmp_path / "killed", *options, "--num-workers", 0).wait(check=False)
+    assert killed.returncode == -signal.SIGKILL
+    monkeypatch.delenv("KILL_AT_UPDATE")
+    resumed = start(toy_data, tmp_path / "killed", *options).wait()
+    assert toy.logged(resumed, "train_inner")[0]["num_updates"] == 7
+    found = [torch.load(tmp_path / run / "weights0.pt") for run in ("whole", "killed")]
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_interrupted_copy_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    import vmt_fairseq.plugin  # noqa: F401
+
+    def dies_halfway(source, destination):
+        with open(destination, "w") as file:
+            file.write("ne")
+        raise KeyboardInterrupt
+
+    new, last = tmp_path / "checkpoint2.pt", tmp_path / "checkpoint_last.pt"
+    new.write_text("new")
+    last.write_text("old")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "copyfile", dies_halfway)
+        PathManager.copy(str(new), str(last), overwrite=True)
+    assert last.read_text() == "old"
+    assert PathManager.copy(str(new), str(last), overwrite=True) and last.read_text() == "new"
+
+
+@pytest.mark.parametrize("precision", [["--fp16", "--fp16-init-scale", 4], ["--amp"]])
+def test_low_precision_update_follows_the_full_one(
+    toy_data, toy_translator, scst, tmp_path, precision
+):
+    """Without a GPU, --amp runs fairseq's optimizer for it, but casts nothing."""
+    options = [*scst, "--batch-size", 48, "--max-update", 1, "--disable-validation"]
+    before, steps = toy.weights(toy_translator), []
+    for name, extra in (("full", []), ("low", precision)):
+        start(toy_data, tmp_path / name, *options, "--lr", 1, *extra).wait()
+        after = torch.load(tmp_path / name / "weights0.pt")
+        trained = [key for key in before if key.endswith(("weight", "bias"))]
+        steps.append(torch.cat([(after[key].float() - before[key]).flatten() for key in trained]))
+    assert torch.cosine_similarity(*steps, dim=0) > 0.9

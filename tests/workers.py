@@ -1,0 +1,44 @@
+"""fairseq-train with instruments, for the tests of distributed and interrupted runs."""
+
+import json
+import os
+import signal
+
+import fairseq.models.distributed_fairseq_model as wrappers
+import torch
+from fairseq.trainer import Trainer
+from fairseq_cli.train import cli_main
+
+from vmt_fairseq.rl import Reward, register_reward
+
+
+def rank():
+    return torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+
+
+@register_reward("spy")
+class Spy(Reward):
+    """Adds nothing, and writes down what was sampled."""
+
+    def __call__(self, candidates):
+        with open(f"hypotheses{rank()}.jsonl", "a") as file:
+            print(json.dumps(candidates.hypotheses), file=file)
+        return [0] * len(candidates.hypotheses)
+
+
+def train():
+    """Leaves each rank's weights in the current folder. KILL_AT_UPDATE ends it with SIGKILL."""
+    # fairseq passes device ids to torch's wrapper, which a model on the CPU refuses.
+    wrapper = wrappers.DistributedDataParallel
+    wrappers.DistributedDataParallel = lambda device_ids, output_device, **rest: wrapper(**rest)
+    step = Trainer.train_step
+
+    def watched_step(trainer, *args, **kwargs):
+        if str(trainer.get_num_updates()) == os.environ.get("KILL_AT_UPDATE"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        log = step(trainer, *args, **kwargs)
+        torch.save(trainer.get_model().state_dict(), f"weights{rank()}.pt")
+        return log
+
+    Trainer.train_step = watched_step
+    cli_main()
