@@ -161,7 +161,9 @@ def test_a_timm_model(tmp_path, name):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     hidden = model.forward_features(transform(FRAMES[2])[None])
     assert_close(features(tmp_path), model.forward_head(hidden, pre_logits=True))
-    places = hidden[0, 1:] if "vit" in name else hidden[0] if "swin" in name else hidden[0].T
+    places = (
+        hidden[0, 1:] if "vit" in name else hidden[0] if "swin" in name else hidden[0].movedim(0, 2)
+    )
     assert_close(features(tmp_path, grid=1), [places.flatten(0, -2).mean(0)])
 
 

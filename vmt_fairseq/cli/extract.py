@@ -14,6 +14,8 @@ from vmt_fairseq.errors import InputError
 logger = logging.getLogger(__name__)
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+CPU_BATCH, GPU_BATCH = 4, 32
+MAX_DEFAULT_WORKERS = 8
 MAX_FPS = 1000
 
 
@@ -73,13 +75,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--batch-size",
         type=_up_to(4096),
         metavar="N",
-        help="segments in a batch (default: 4 on a CPU, 32 on a GPU)",
+        help=f"segments in a batch (default: {CPU_BATCH} on a CPU, {GPU_BATCH} on a GPU)",
     )
     add(
         "--workers",
         type=_up_to(256),
         metavar="N",
-        help="clips to decode at once (default: the number of torch's threads, up to 8)",
+        help=f"clips to decode at once (default: torch's threads, up to {MAX_DEFAULT_WORKERS})",
     )
     add("--cpu", action="store_true", help="use no GPU")
     add("--overwrite", action="store_true", help="replace --out instead of adding to it")
@@ -111,8 +113,8 @@ def _extract(args: argparse.Namespace) -> None:
             clips,
             extractor,
             args.out,
-            batch_size=args.batch_size or (32 if on_gpu else 4),
-            workers=args.workers or min(8, torch.get_num_threads()),
+            batch_size=args.batch_size or (GPU_BATCH if on_gpu else CPU_BATCH),
+            workers=args.workers or min(MAX_DEFAULT_WORKERS, torch.get_num_threads()),
             overwrite=args.overwrite,
         )
     except torch.OutOfMemoryError as error:

@@ -1,5 +1,6 @@
 """Decoding and inference at the same time, in batches that span clips, in bounded memory."""
 
+import math
 import threading
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
@@ -91,7 +92,8 @@ def _decode(
 
 def _batches(events: Iterator[_Event], size: int) -> Iterator[list[_Event]]:
     """Runs of events that each hold `size` segments, except for the last."""
-    batch, segments = [], 0
+    batch: list[_Event] = []
+    segments = 0
     for event in events:
         is_segment = isinstance(event[1], list)
         if is_segment and segments == size:
@@ -110,9 +112,10 @@ def _inference_threads(device: torch.device) -> Iterator[tuple[ThreadPoolExecuto
     that takes one core from them would stall them all.
     """
     cores = torch.get_num_threads()
-    lanes = min(cores, MAX_CPU_BATCHES) if device.type == "cpu" else 1
-    torch.set_num_threads(cores // lanes)
-    pool = ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=[cores // lanes])
+    share = math.ceil(cores / MAX_CPU_BATCHES) if device.type == "cpu" else cores
+    lanes = cores // share
+    torch.set_num_threads(share)
+    pool = ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(share,))
     try:
         yield pool, lanes
     finally:
