@@ -69,3 +69,13 @@ def keep_last_batch(batch_by_size: Any, indices: Any, *args: Any, **kwargs: Any)
     batches = batch_by_size(indices, *args, **kwargs)
     dropped = indices[sum(map(len, batches)) :]
     return [*batches, dropped] if len(dropped) else batches
+
+
+def load_on_every_rank(load_checkpoint: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Wraps `Trainer.load_checkpoint`.
+
+    Rank 0 would send the checkpoint to the others as pickled objects, which torch's safe
+    loader refuses. fairseq needs the file to exist on every rank in any case.
+    """
+    trainer.cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
+    return load_checkpoint(trainer, *args, **kwargs)

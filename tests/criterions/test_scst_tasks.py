@@ -11,7 +11,7 @@ from tests import toy
 from tests.commands import run
 from vmt_fairseq.models.checkpoint import load_checkpoint
 
-SCST = ["--criterion", "multimodal_scst", "--optimizer", "adam", "--lr", 0.002]
+SCST = ["--criterion", "multimodal_scst", "--optimizer", "adam", "--lr", 0.0005]
 TEXT_ONLY = [*SCST, "--visual-weight", 0]
 SHORT = ["--batch-size", 24, "--max-update", 2, "--log-interval", 1]
 

@@ -18,8 +18,10 @@ def sentences_in(task, split, epoch=1):
     return [index for batch in iterator.frozen_batches for index in batch.tolist()]
 
 
-def test_each_row_gets_its_own_video(toy_data, toy_features):
-    task, _, _ = toy.build(toy_data, *TRANSLATION, "--video-features", toy_features)
+def test_each_row_gets_its_own_video(toy_features, tmp_path):
+    # Small subwords give sources of different lengths, which the collater sorts.
+    data = toy.write_data(tmp_path / "data", vocab_size=35)
+    task, _, _ = toy.build(data, *TRANSLATION, "--video-features", toy_features)
     sample = toy.batch(task, [40, 0, 17, 23, 5, 0])
     assert sample["id"].tolist() != [40, 0, 17, 23, 5, 0]
     video, store = sample["video"], FeatureStore(toy_features)

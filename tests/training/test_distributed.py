@@ -32,7 +32,8 @@ def on_two_ranks(data, folder, backend, *options):
         f"file://{folder}/group",
     ]
     ranks = [start(data, folder, *options, *group, "--distributed-rank", rank) for rank in (0, 1)]
-    return [rank.wait() for rank in ranks][0]
+    master, _ = (rank.wait() for rank in ranks)
+    return master
 
 
 @pytest.fixture
@@ -119,11 +120,13 @@ def test_interrupted_copy_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch
     assert PathManager.copy(str(new), str(last), overwrite=True) and last.read_text() == "new"
 
 
-@pytest.mark.parametrize("precision", [["--fp16", "--fp16-init-scale", 4], ["--amp"]])
+@pytest.mark.parametrize(
+    "precision", [["--fp16", "--fp16-init-scale", 4, "--fp16-no-flatten-grads"], ["--amp"]]
+)
 def test_low_precision_update_follows_the_full_one(
     toy_data, toy_translator, scst, tmp_path, precision
 ):
-    """Without a GPU, --amp runs fairseq's optimizer for it, but casts nothing."""
+    """On a CPU, fairseq cannot flatten gradients, and --amp runs but casts nothing."""
     options = [*scst, "--batch-size", 48, "--max-update", 1, "--disable-validation"]
     before, steps = toy.weights(toy_translator), []
     for name, extra in (("full", []), ("low", precision)):

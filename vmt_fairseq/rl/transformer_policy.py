@@ -150,9 +150,8 @@ class TransformerPolicy:
             return heads.transpose(1, 2).reshape(rows * length, -1).index_select(0, real)
 
         def own(_: int, qkv: Tensor) -> Tensor:
-            return pack(
-                F.scaled_dot_product_attention(*split_heads(spread(qkv), 3), is_causal=True)
-            )
+            queries, keys, values = split_heads(spread(qkv), 3)
+            return pack(F.scaled_dot_product_attention(queries, keys, values, is_causal=True))
 
         def source(layer: int, query: Tensor) -> Tensor:
             keys, values = split_heads(self.source[layer].index_select(0, sentences), 2)

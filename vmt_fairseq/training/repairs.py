@@ -83,6 +83,7 @@ def _import_us_once(load: Any, args: Any) -> None:
 
 def apply() -> None:
     _wrap(data_utils, "batch_by_size", compat.keep_last_batch)
+    _wrap(Trainer, "load_checkpoint", compat.load_on_every_rank)
     _wrap(PathManager, "copy", _copy_atomically)
     _wrap(Trainer, "train_step", _skip_dummy_batches)
     _wrap(FairseqTask, "get_batch_iterator", _batch_as_in_first_epoch)
