@@ -11,25 +11,8 @@ from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.writing import write_data
 from vmt_fairseq.models.checkpoint import load_checkpoint
 
-CHINESE = dict(
-    zip(
-        toy.WORDS,
-        [
-            "红色的",
-            "蓝色的",
-            "绿色的",
-            "黑色的",
-            "狗",
-            "猫",
-            "鸟",
-            "马",
-            "在跑，",
-            "在睡觉。",
-            "在吃东西！",
-        ],
-        strict=True,
-    )
-)
+COLOURS, ACTIONS = ["红色的", "蓝色的", "绿色的", "黑色的"], ["在跑，", "在睡觉。", "在吃东西！"]
+CHINESE = dict(zip(toy.WORDS, [*COLOURS, *"狗猫鸟马", *ACTIONS], strict=True))
 
 
 def test_bleu_is_right_for_chinese_and_chooses_the_best_checkpoint(tmp_path):

@@ -3,12 +3,25 @@
 import argparse
 import importlib
 import logging
-import pkgutil
 import sys
 from collections.abc import Sequence
 
-from vmt_fairseq import __version__, cli
+from vmt_fairseq import __version__
 from vmt_fairseq.errors import InputError
+
+COMMANDS = (
+    "demo",
+    "run",
+    "prepare",
+    "features",
+    "filter",
+    "backtranslate",
+    "translate",
+    "score",
+    "retrieve",
+    "average",
+    "export",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -17,10 +30,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"vmt-fairseq {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for found in pkgutil.iter_modules(cli.__path__):
-        module = importlib.import_module(f"{cli.__name__}.{found.name}")
-        if hasattr(module, "add_command"):
-            module.add_command(commands)
+    for name in COMMANDS:
+        importlib.import_module(f"vmt_fairseq.cli.{name}").add_command(commands)
     return parser
 
 
