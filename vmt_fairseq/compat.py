@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from fairseq.tasks.multilingual_translation import MultilingualTranslationTask
 
 
 def allow_fairseq_checkpoints() -> None:
@@ -48,15 +49,19 @@ def train_subset(task: Any) -> str:
 
 
 def dictionaries(task: Any) -> tuple[Any, Any]:
-    """The source and target dictionaries. For one that a task lacks, Meta's 0.12.3 raises."""
+    """The source and target dictionaries; None for a side that has none, or has several."""
 
-    def get(name: str) -> Any:
+    def get(side: int, name: str) -> Any:
+        # In training, this task offers its first language's dictionary for both sides.
+        if isinstance(task, MultilingualTranslationTask):
+            first, *others = (task.dicts[pair.split("-")[side]] for pair in task.lang_pairs)
+            return first if all(other == first for other in others) else None
         try:
             return getattr(task, name)
-        except NotImplementedError:
+        except NotImplementedError:  # Meta's 0.12.3 raises where fairseq-fixed gives None.
             return None
 
-    return get("source_dictionary"), get("target_dictionary")
+    return get(0, "source_dictionary"), get(1, "target_dictionary")
 
 
 def keep_last_batch(batch_by_size: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:

@@ -6,10 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fairseq.tasks import register_task
+from fairseq.tasks.translation_multi_simple_epoch import TranslationMultiSimpleEpochTask
 
 from tests import toy
 from tests.commands import run
+from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import load_checkpoint
+from vmt_fairseq.tasks.video_mixin import VideoTaskMixin
 
 SCST = ["--criterion", "multimodal_scst", "--optimizer", "adam", "--lr", 0.0005]
 TEXT_ONLY = [*SCST, "--visual-weight", 0]
@@ -83,6 +87,38 @@ def test_multilingual_targets_keep_their_language_token(tmp_path):
     assert [task.target_dictionary.string(tokens) for tokens in references] == [
         "rot Hund läuft"
     ] * 2
+
+
+@register_task("video_multilingual")
+class VideoMultilingual(VideoTaskMixin, TranslationMultiSimpleEpochTask):
+    pass
+
+
+@pytest.mark.parametrize("split", ["train", "valid"])
+def test_each_language_pair_gets_its_own_videos(tmp_path, toy_features, split):
+    data = preprocess(tmp_path, ["de", "nl"])
+    ids = [f"{kind}{index}\n" for kind in ("train", "valid") for index in range(48)]
+    (data / f"{split}.ids").write_text("".join(ids))
+    options = ["--task", "video_multilingual", "--lang-pairs", "en-nl,en-de", "--decoder-langtok"]
+    options += ["--arch", "vmt_transformer_tiny", *toy.TINY, "--video-features", toy_features]
+    task, _, _ = toy.build(data, *options, *TEXT_ONLY)
+    task.load_dataset(split)
+    sample, dictionary = toy.batch(task, range(0, 96, 5), split), task.target_dictionary
+    for row, place in enumerate(sample["video"].of_sentence):
+        source = dictionary.string(sample["net_input"]["src_tokens"][row])
+        kind = {"__nl__": "train", "__de__": "valid"}[dictionary[sample["target"][row, 0]]]
+        assert sample["video"].ids[place] == f"{kind}{toy.SCENES.index(tuple(source.split()))}"
+
+
+def test_a_dictionary_for_each_language_needs_a_single_target(tmp_path):
+    for lang in ("en", "de", "fr"):
+        (tmp_path / f"dict.{lang}.txt").write_text(f"{lang}1 1\n{lang}2 1\n")
+    options = ["--task", "multilingual_translation", "--arch", "multilingual_transformer"]
+    options += [*toy.TINY, *TEXT_ONLY]
+    _, _, criterion = toy.build(tmp_path, *options, "--lang-pairs", "de-en,fr-en")
+    assert criterion.text.output([4, 5]) == "en1 en2"
+    with pytest.raises(InputError, match="one target dictionary"):
+        toy.build(tmp_path, *options, "--lang-pairs", "en-de,en-fr")
 
 
 def test_non_autoregressive_model_is_refused_at_the_start(toy_data, tmp_path):

@@ -1,6 +1,7 @@
 import pytest
 
 from vmt_fairseq.data.detokenizer import UNKNOWN_IN_REFERENCE, Detokenizer, detect_scheme
+from vmt_fairseq.errors import InputError
 
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 
@@ -29,3 +30,19 @@ def test_an_unknown_token_never_matches_the_references():
     reference = Detokenizer(SPECIAL, "none", unknown=UNKNOWN_IN_REFERENCE)([3])
     assert len(output) == len(reference) == 1
     assert output != reference
+
+
+@pytest.mark.parametrize(
+    ("symbols", "text"),
+    [
+        (["\u2581a", "<0xE4>", "<0xB8>", "<0xAD>", "\u2581b"], "a中 b"),
+        (["[zh-CN]", "play", "##ing", "[sic]"], "playing [sic]"),
+    ],
+)
+def test_byte_pieces_and_wordpieces_become_text(symbols, text):
+    assert Detokenizer(symbols, detect_scheme(symbols))(range(len(symbols))) == text
+
+
+def test_numbered_tokens_are_not_mistaken_for_words():
+    with pytest.raises(InputError, match="--subwords none"):
+        detect_scheme(["<s>", "262", "13", "11"])

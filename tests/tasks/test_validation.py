@@ -1,5 +1,6 @@
 """Validation BLEU, and the checkpoint that it chooses."""
 
+import json
 import re
 
 import pytest
@@ -57,3 +58,28 @@ def test_fine_tuning_never_chooses_by_loss(toy_data, toy_translator, tmp_path, o
     best = load_checkpoint(tmp_path / "scst/checkpoint_best.pt")
     assert min(history) < max(history) == best["extra_state"]["val_loss"]
     assert best["cfg"].lr_scheduler.maximize_best_checkpoint_metric
+
+
+def test_hydra_runs_choose_by_bleu_too(toy_data, tmp_path):
+    config = {
+        "common": {"user_dir": "vmt_fairseq", "cpu": True},
+        "task": {"_name": "video_translation", "data": str(toy_data)},
+        "model": {"_name": "vmt_transformer_tiny", "encoder_layers": 1, "decoder_layers": 1},
+        "criterion": {"_name": "cross_entropy"},
+        "optimizer": {"_name": "adam"},
+        "lr_scheduler": {"_name": "fixed"},
+        "dataset": {"batch_size": 8, "num_workers": 0, "max_valid_steps": 0},
+        "optimization": {"max_update": 1},
+        "checkpoint": {"save_dir": str(tmp_path)},
+    }
+    (tmp_path / "run.yaml").write_text(json.dumps(config))
+    run(
+        "fairseq_cli.hydra_train:cli_main",
+        "--config-dir",
+        ".",
+        "--config-name",
+        "run",
+        cwd=tmp_path,
+    )
+    settings = load_checkpoint(tmp_path / "checkpoint_best.pt")["cfg"].checkpoint
+    assert settings.best_checkpoint_metric == "bleu" and settings.maximize_best_checkpoint_metric

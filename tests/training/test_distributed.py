@@ -57,8 +57,10 @@ def test_two_ranks_equal_one_that_accumulates(toy_data, tmp_path, request, job):
     options = [*request.getfixturevalue(job), "--batch-size", 7, "--max-epoch", 2]
     alone = start(toy_data, tmp_path / "alone", *options, "--update-freq", 4).wait()
     expected = torch.load(tmp_path / "alone/weights0.pt")
+    # The heartbeat adds one more wrapper round the model.
+    ranks = ["--update-freq", 2, "--heartbeat-timeout", 100]
     for backend in BACKENDS:
-        together = on_two_ranks(toy_data, tmp_path / backend, backend, *options, "--update-freq", 2)
+        together = on_two_ranks(toy_data, tmp_path / backend, backend, *options, *ranks)
         first, second = (torch.load(tmp_path / backend / f"weights{rank}.pt") for rank in (0, 1))
         torch.testing.assert_close(first, second, rtol=0, atol=0)
         torch.testing.assert_close(first, expected, rtol=0, atol=1e-5)

@@ -9,7 +9,13 @@ from fairseq.criterions import register_criterion
 from torch import Tensor
 
 from vmt_fairseq import compat
-from vmt_fairseq.criterions.scst_options import ScstConfig, check_options, check_run, reward_weights
+from vmt_fairseq.criterions.scst_options import (
+    ScstConfig,
+    check_options,
+    check_run,
+    prefix_size,
+    reward_weights,
+)
 from vmt_fairseq.data.detokenizer import is_language_tag
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.rl import advantages
@@ -41,25 +47,26 @@ class MultimodalScstCriterion(MeansCriterion):
         check_options(cfg)
         run = compat.whole_config(cfg)
         if run is not None:
-            check_run(run)
+            check_run(run, cfg)
             if checkpoint_to_load(run.checkpoint) is None:
                 logger.warning("starting from random weights: pass --finetune-from-model")
         self.cfg, self.dictionary = cfg, compat.dictionaries(task)[1]
         if self.dictionary is None:
-            raise InputError("multimodal_scst needs a task that has a target dictionary.")
+            raise InputError("multimodal_scst needs one target dictionary for all languages.")
         check_starting_point(task, cfg)
 
         # Validation gets a BLEU of our own, unless the task's can be relied on.
         taken = getattr(compat.task_settings(task), "eval_bleu", False)
         has_bleu = getattr(task, "logs_bleu", False)
         self._bleu_name = None if has_bleu else "greedy_bleu" if taken else "bleu"
-        orient_metric(cfg, instead_of_loss=self._bleu_name or "bleu")
+        orient_metric(cfg, default=self._bleu_name or "bleu", allow_loss=False)
 
         self.text = text = TargetText.of(task, cfg)
         context = RewardContext(task, cfg, text.bleu_tokenizer, text.lang, text.tokenized)
         self.rewards = RewardMix(reward_weights(cfg), context)
         self._streams = SentenceStreams(run.common.seed if run is not None else 0)
         self._watch = RunawayWatch()
+        self._prefix_size = prefix_size(cfg, compat.task_settings(task))
         self._policy_class: Any = None
         logger.info(f"reward: {self.rewards}; {text}")
 
@@ -78,8 +85,6 @@ class MultimodalScstCriterion(MeansCriterion):
         name = type(model).__name__
         if not (hasattr(model, "encoder") and hasattr(model, "decoder")):
             raise InputError(f"multimodal_scst needs an encoder and a decoder; {name} lacks one.")
-        if getattr(model.decoder, "dictionary", self.dictionary) != self.dictionary:
-            raise InputError("multimodal_scst needs one target dictionary for all languages.")
         if reason := obstacle(model):
             logger.info(f"decoding {name} on the general path, because {reason}")
             return GeneralPolicy
@@ -137,7 +142,7 @@ class MultimodalScstCriterion(MeansCriterion):
         targets = [
             tuple(token for token in row if token != pad) for row in sample["target"].tolist()
         ]
-        forced = self.cfg.ignore_prefix_size
+        forced = self._prefix_size
         if forced is None:
             firsts = {self.dictionary[target[0]] for target in targets}
             forced = int(all(first == "<s>" or is_language_tag(first) for first in firsts))

@@ -13,6 +13,8 @@ from vmt_fairseq.rl.text_rewards import SMOOTHINGS
 from vmt_fairseq.training.options import check_choice
 from vmt_fairseq.training.target_text import TargetTextConfig
 
+_TORCH_DDP = ("pytorch_ddp", "c10d")
+
 
 def _option(default: Any, description: str) -> Any:
     return field(default=default, metadata={"help": description})
@@ -64,7 +66,15 @@ def reward_weights(cfg: ScstConfig) -> dict[str, float]:
     return named | extra
 
 
-def check_run(run: Any) -> None:
+def prefix_size(cfg: ScstConfig, task_settings: Any) -> int | None:
+    """How many target tokens are given rather than sampled; None if only the targets can show."""
+    if cfg.ignore_prefix_size is not None:
+        return cfg.ignore_prefix_size
+    in_place_of_start = getattr(task_settings, "lang_tok_replacing_bos_eos", True)
+    return 1 if getattr(task_settings, "decoder_langtok", False) and not in_place_of_start else None
+
+
+def check_run(run: Any, cfg: ScstConfig) -> None:
     """Refuse, from the whole configuration, what cannot be trained by sampling."""
     arch = run.model._name
     model_class = ARCH_MODEL_REGISTRY.get(arch, object)
@@ -75,7 +85,14 @@ def check_run(run: Any) -> None:
         )
     if issubclass(model_class, FairseqEncoderModel | FairseqLanguageModel):
         raise InputError(f"multimodal_scst needs an encoder and a decoder, and {arch} lacks one.")
-    if run.distributed_training.ddp_backend == "fully_sharded":
+    backend = run.distributed_training.ddp_backend
+    torch_ddp = run.distributed_training.distributed_world_size > 1 and backend in _TORCH_DDP
+    if torch_ddp and cfg.xe_weight and getattr(run.model, "checkpoint_activations", False):
+        raise InputError(
+            "--xe-weight passes through the decoder twice, which torch's data-parallel wrapper "
+            "cannot combine with --checkpoint-activations. Pass --ddp-backend legacy_ddp."
+        )
+    if backend == "fully_sharded":
         raise InputError(
             "multimodal_scst cannot run with --ddp-backend fully_sharded: workers decode for "
             "different numbers of steps, and would wait for each other's shards for ever."

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from vmt_fairseq.errors import InputError
 
-SCHEMES = ("sentencepiece", "subword_nmt", "none")
+SCHEMES = ("sentencepiece", "subword_nmt", "wordpiece", "none")
 #: Unknown tokens are one character each, and differ so that they never count as a match.
 UNKNOWN_IN_OUTPUT = "\u2047"
 UNKNOWN_IN_REFERENCE = "\ufffd"
@@ -14,8 +14,10 @@ SYNTHETIC_TAG = "<BT>"
 
 # The tags of fairseq's multilingual, speech and mBART tasks.
 _LANGUAGE_TAG = re.compile(
-    r"__[a-z]{2,3}([-_]\w+)?__|<lang:[\w-]+>|\[[a-z]{2,3}(_[A-Za-z]{2,4})?\]"
+    r"__[a-z]{2,3}(\d|[-_]\w+)?__|<lang:[\w-]+>|\[([a-z]{2}|[a-z]{2,3}[-_][A-Z][A-Za-z]+)\]"
 )
+# SentencePiece's --byte_fallback spells a rare character in such pieces.
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 def is_language_tag(symbol: str) -> bool:
@@ -24,11 +26,19 @@ def is_language_tag(symbol: str) -> bool:
 
 def detect_scheme(symbols: Sequence[str]) -> str:
     """The subword scheme that a dictionary's symbols show."""
-    word_starts = sum(symbol.startswith("\u2581") for symbol in symbols)
-    continuations = sum(symbol.endswith("@@") and symbol != "@@" for symbol in symbols)
-    if not word_starts and not continuations:
-        return "none"
-    return "sentencepiece" if word_starts >= continuations else "subword_nmt"
+    if sum(symbol.isdecimal() for symbol in symbols) > len(symbols) / 2:
+        raise InputError(
+            "the target dictionary holds numbers, as with GPT-2's BPE, so its tokens cannot be "
+            "joined into text. To score the numbers themselves, pass --subwords none."
+        )
+    marked = {
+        "sentencepiece": sum(symbol.startswith("\u2581") for symbol in symbols),
+        "subword_nmt": sum(symbol.endswith("@@") and symbol != "@@" for symbol in symbols),
+        "wordpiece": sum(symbol.startswith("##") and symbol[2:].isalpha() for symbol in symbols),
+    }
+    scheme = max(marked, key=marked.__getitem__)
+    # A few words of a large dictionary may look like that by chance.
+    return scheme if marked[scheme] > len(symbols) / 1000 else "none"
 
 
 class Detokenizer:
@@ -42,14 +52,18 @@ class Detokenizer:
         ]
 
     def __call__(self, tokens: Iterable[int]) -> str:
-        return " ".join("".join(map(self._surfaces.__getitem__, tokens)).split())
+        joined = b"".join(map(self._surfaces.__getitem__, tokens))
+        return " ".join(joined.decode(errors="replace").split())
 
 
-def _surface(symbol: str, scheme: str) -> str:
+def _surface(symbol: str, scheme: str) -> bytes:
     if symbol in ("<s>", "<pad>", "</s>") or is_language_tag(symbol):
-        return ""
+        return b""
     if scheme == "sentencepiece":
-        return symbol.replace("\u2581", " ")
+        byte = _BYTE.fullmatch(symbol)
+        return bytes.fromhex(byte[1]) if byte else symbol.replace("\u2581", " ").encode()
+    if scheme == "wordpiece":
+        return (symbol[2:] if symbol.startswith("##") else f" {symbol}").encode()
     if scheme == "subword_nmt" and symbol.endswith("@@"):
-        return symbol[:-2]
-    return f"{symbol} "
+        return symbol[:-2].encode()
+    return f"{symbol} ".encode()

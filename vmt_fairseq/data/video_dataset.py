@@ -2,12 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import BaseWrapperDataset, FairseqDataset
+from fairseq.data import (
+    BaseWrapperDataset,
+    ConcatDataset,
+    FairseqDataset,
+    ResamplingDataset,
+    SampledMultiDataset,
+)
 from torch import Tensor
 
 from vmt_fairseq.data.features import FeatureStore
@@ -56,8 +63,40 @@ class VideoBatch:
         return cls(ids, torch.from_numpy(features), torch.tensor(counts), of_sentence)
 
 
+class _Renumbered(BaseWrapperDataset):
+    def __init__(self, dataset: FairseqDataset, first_id: int) -> None:
+        super().__init__(dataset)
+        self.first_id = first_id
+
+    def __getitem__(self, index: int) -> Any:
+        item = self.dataset[index]
+        if isinstance(item, dict):
+            return {**item, "id": self.first_id + index}
+        return replace(item, index=self.first_id + index)  # Speech tasks' items are dataclasses.
+
+    def collater(self, samples: list[Any], **options: Any) -> Any:
+        return self.dataset.collater(samples, **options)
+
+
+def number_examples(dataset: Any) -> list[int]:
+    """Give every example its own `id`, and return the sizes of the dataset's parts.
+
+    In a dataset of several language pairs or splits, each part counts from zero.
+    """
+    if not isinstance(dataset, ConcatDataset | SampledMultiDataset):
+        return [len(dataset)]
+    if any(isinstance(part, ResamplingDataset) for part in dataset.datasets):
+        raise InputError("videos cannot be joined to resampled splits. Leave sampling_alpha at 1.")
+    sizes = [len(part) for part in dataset.datasets]
+    first_ids = accumulate(sizes[:-1], initial=0)
+    dataset.datasets = [
+        _Renumbered(*each) for each in zip(dataset.datasets, first_ids, strict=True)
+    ]
+    return sizes
+
+
 class VideoDataset(BaseWrapperDataset):
-    """Adds `batch["video"]` to a dataset whose `batch["id"]` holds its examples' indices."""
+    """Adds `batch["video"]` to a dataset whose `batch["id"]` holds indices into `ids`."""
 
     def __init__(
         self,

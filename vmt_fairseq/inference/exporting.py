@@ -79,6 +79,7 @@ def _config(checkpoint: TranslatorCheckpoint, way: Direction) -> dict[str, Any]:
             "left_pad_source": checkpoint.task.get("left_pad_source", True),
             **{name: model[name] for name in _POSITIONS if name in model},
         },
+        "criterion": {"_name": "cross_entropy", "sentence_avg": False},
         "common": _plain(CommonConfig()),
         "dataset": _plain(DatasetConfig(max_tokens=search.max_tokens)),
         "generation": _plain(generation),

@@ -62,7 +62,9 @@ def differences(saved_cfg: Any, current_cfg: Any) -> list[str]:
 def from_checkpoint(args: Namespace) -> None:
     """Become the architecture of `--finetune-from-model`, whatever model that holds."""
     if not getattr(args, "finetune_from_model", None):
-        raise InputError("--arch from_checkpoint needs --finetune-from-model CHECKPOINT.")
+        raise InputError(
+            "--arch from_checkpoint needs fairseq-train and its --finetune-from-model."
+        )
     args.arch, settings = _settings(load_checkpoint(args.finetune_from_model)["cfg"].model)
     set_defaults(args, **settings)
     # The task has given these a default already, and learned positions depend on them.

@@ -76,7 +76,7 @@ class VideoMatchingTask(FairseqTask):
         if cfg._name == "cross_entropy":
             raise InputError("video_matching needs --criterion contrastive_ranking.")
         check_starting_point(self, cfg, also=self._check_matcher)
-        orient_metric(cfg)
+        orient_metric(cfg, default="rsum")
         store_in_checkpoints(
             self,
             vocabulary=self.vocabulary.to_state(),

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Optional
 
 from fairseq import utils
+from fairseq.data import SampledMultiDataset
 from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.utils import gen_parser_from_dataclass
 
 from vmt_fairseq import compat
 from vmt_fairseq.data import FeatureStore
-from vmt_fairseq.data.video_dataset import VideoDataset, find_videos
+from vmt_fairseq.data.video_dataset import VideoDataset, find_videos, number_examples
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
 from vmt_fairseq.training.options import check_choice
@@ -56,19 +57,24 @@ class VideoTaskMixin:
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **kw: Any) -> None:
         super().load_dataset(split, epoch=epoch, combine=combine, **kw)  # type: ignore[misc]
-        if self.video_features is None:
+        # Some tasks keep the dataset of the epoch before.
+        if self.video_features is None or isinstance(self.datasets[split], VideoDataset):
             return
         settings, training = compat.task_settings(self), split == compat.train_subset(self)
         # Training goes round the folders of `a:b:c`, one each epoch.
         folders = utils.split_paths(settings.data)
         folder = Path(folders[(epoch - 1) % len(folders) if training else 0])
         dataset, ids = self.datasets[split], self.video_ids(split, folder)
-        if len(ids) != len(dataset):
+        sizes, policy = number_examples(dataset), settings.missing_videos
+        if all(size == len(ids) for size in sizes):
+            ids *= len(sizes)
+        if len(ids) != sum(sizes):
             raise InputError(
-                f"split {split!r} of {folder} has {len(dataset):,} examples "
+                f"split {split!r} of {folder} has {sum(sizes):,} examples "
                 f"but {len(ids):,} video ids. Give one line of {split}.ids for each example."
             )
-        policy = settings.missing_videos
+        if policy == "drop" and (len(sizes) > 1 or isinstance(dataset, SampledMultiDataset)):
+            raise InputError("a task that mixes several datasets needs --missing-videos keep.")
         found = find_videos(ids, self.video_features, split=split, policy=policy)
         if training and not found.any():
             raise InputError(

@@ -43,7 +43,7 @@ class VideoTranslationTask(VideoTaskMixin, TranslationTask):
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         check_starting_point(self, cfg)
-        orient_metric(cfg)
+        orient_metric(cfg, default="bleu")
         self._prepare_validation()
         return super().build_criterion(cfg, *args, **kwargs)
 

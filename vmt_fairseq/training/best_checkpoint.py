@@ -12,14 +12,16 @@ def _higher_is_better(metric: str) -> bool:
     return metric.endswith(("bleu", "rsum")) or metric.startswith(("t2v_", "v2t_", "greedy_reward"))
 
 
-def orient_metric(criterion_cfg: Any, *, instead_of_loss: str | None = None) -> None:
+def orient_metric(criterion_cfg: Any, *, default: str, allow_loss: bool = True) -> None:
     """Maximize our metrics without being told to: fairseq would keep the *lowest* BLEU."""
     run = compat.whole_config(criterion_cfg)
     if run is None:
         return
     checkpoint = run.checkpoint
-    if instead_of_loss and checkpoint.best_checkpoint_metric == "loss":
-        checkpoint.best_checkpoint_metric = instead_of_loss
+    # Our tasks change the command line's default, but cannot change Hydra's.
+    chosen = allow_loss and "job_logging_cfg" not in run
+    if checkpoint.best_checkpoint_metric == "loss" and not chosen:
+        checkpoint.best_checkpoint_metric = default
     metric = checkpoint.best_checkpoint_metric
     if _higher_is_better(metric) and not checkpoint.maximize_best_checkpoint_metric:
         checkpoint.maximize_best_checkpoint_metric = True

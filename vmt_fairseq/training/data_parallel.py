@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fairseq.distributed import ModuleProxyWrapper
+from fairseq.distributed import DistributedTimeoutWrapper, ModuleProxyWrapper
 from torch import Tensor
 
 Result = TypeVar("Result")
 
 
 def unwrapped(model: Any) -> Any:
+    if isinstance(model, DistributedTimeoutWrapper):
+        model = model.module
     return model.module.module if isinstance(model, ModuleProxyWrapper) else model
 
 

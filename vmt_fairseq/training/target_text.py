@@ -8,7 +8,7 @@ from fairseq import utils
 from fairseq.dataclass import FairseqDataclass
 
 from vmt_fairseq import compat
-from vmt_fairseq.data.detokenizer import UNKNOWN_IN_REFERENCE, Detokenizer, detect_scheme
+from vmt_fairseq.data.detokenizer import SCHEMES, UNKNOWN_IN_REFERENCE, Detokenizer, detect_scheme
 from vmt_fairseq.data.languages import default_bleu_tokenizer
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.training.options import check_choice
@@ -21,7 +21,7 @@ _HAN = re.compile("[\u4e00-\u9fff]")
 class TargetTextConfig(FairseqDataclass):
     subwords: Optional[str] = field(
         default=None,
-        metadata={"help": "sentencepiece, subword_nmt or none (default: as the dictionary shows)"},
+        metadata={"help": f"one of {SCHEMES} (default: as the dictionary shows)"},
     )
     bleu_tokenizer: Optional[str] = field(
         default=None,
@@ -45,7 +45,7 @@ class TargetText:
 
     @classmethod
     def of(cls, task: Any, cfg: TargetTextConfig) -> "TargetText":
-        settings, symbols = compat.task_settings(task), task.target_dictionary.symbols
+        settings, symbols = compat.task_settings(task), compat.dictionaries(task)[1].symbols
         folder = getattr(settings, "data", None)
         data = PreparedData.find(utils.split_paths(folder)[0]) if folder else None
         tokenized = data.manifest.tokenized if data else None
