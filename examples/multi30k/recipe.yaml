@@ -57,7 +57,7 @@ settings:
     clip_norm: 1
     max_update: 200
 
-  # What the stages share. There is no need to change these.
+derived:
   data: ${stage.prepare}/data
   model: {if: "${start}", then: "${start}", else: "${stage.transformer}/checkpoint_best.pt"}
   video:

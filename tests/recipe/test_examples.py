@@ -150,6 +150,9 @@ def test_the_vatex_recipe_takes_what_a_user_has():
     assert "train /mine " in made["both.seed1"] and "features /mine.H5" in made["both.seed1"]
     assert "--test" not in stages(VATEX, "test=null")["prepare"]
     assert "/a /b --out" in stages(VATEX, "features=[/a, /b]")["features"]
+    # A path given for a derived value would not be watched for changes.
+    with pytest.raises(InputError, match="no setting 'filtered'"):
+        stages(VATEX, "filtered=/mine")
 
 
 def test_the_multi30k_recipe_starts_from_scratch_or_from_a_checkpoint():

@@ -39,7 +39,7 @@ def run_demo(out: Path, check_vmt: VmtCheck) -> dict[str, Any]:
         if not corpus.exists():
             with new_output(corpus) as folder:
                 write_corpus(folder)
-    choices = ["seeds=1", f"systems={BEFORE},{AFTER}", "submit=null"]
+    choices = ["seeds=1", f"systems={BEFORE},{AFTER}", "test=null"]
     recipe = read_recipe(VATEX_RECIPE, [*corpus_overrides(corpus), *SCALED_DOWN, *choices])
     return run_plan(make_plan(recipe), out, check_vmt)
 

@@ -125,7 +125,7 @@ class Resolver:
         return f"{self.recipe.path}, in {self._chain[-1]}" if self._chain else str(self.recipe.path)
 
     def _written(self, name: str, scope: Scope) -> Any:
-        node: Any = {**self.recipe.inputs, **self.recipe.settings}
+        node: Any = {**self.recipe.inputs, **self.recipe.settings, **self.recipe.derived}
         known = node
         for key in name.split("."):
             node = self.choose(node, scope)

@@ -15,7 +15,7 @@ from vmt_fairseq.files import read_text
 FORMAT_VERSION = 1
 MAX_CHARACTERS = 200_000
 MAX_DEPTH = 30
-SECTIONS = ("inputs", "settings", "stages", "evaluate", "systems", "recall")
+SECTIONS = ("inputs", "settings", "derived", "stages", "evaluate", "systems", "recall")
 #: The settings that every recipe has, because the runner itself reads them.
 RUNNER_SETTINGS = {"seeds": [1], "systems": [], "launcher": None, "jobs": 1}
 RESERVED_NAMES = ("here", "seed", "stage", "every_seed")
@@ -33,6 +33,7 @@ class Recipe:
     overrides: list[str]
     inputs: dict[str, Any]
     settings: dict[str, Any]
+    derived: dict[str, Any]
     stages: dict[str, Any]
     evaluate: dict[str, Any]
     systems: dict[str, Any]
@@ -44,7 +45,7 @@ def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a recipe. It needs `format_version: 1` and `stages`.")
     check_keys(document, ["format_version", *SECTIONS], f"{path}: unknown section")
-    if document.get("format_version") != FORMAT_VERSION:
+    if str(document.get("format_version")) != str(FORMAT_VERSION):
         raise InputError(
             f"{path} needs `format_version: {FORMAT_VERSION}`, the format that this "
             "version of vmt-fairseq reads."
@@ -54,10 +55,10 @@ def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
         if not isinstance(section, dict):
             raise InputError(f"{path}: `{name}` must hold `name: value` lines.")
     sections["settings"] = {**RUNNER_SETTINGS, **sections["settings"]}
-    names = [*RESERVED_NAMES, *sections["inputs"], *sections["settings"]]
+    names = [*RESERVED_NAMES, *sections["inputs"], *sections["settings"], *sections["derived"]]
     for name in names:
         if names.count(name) > 1:
-            raise InputError(f"{path}: the name {name!r} is taken. Rename the input or setting.")
+            raise InputError(f"{path}: the name {name!r} is taken. Choose another.")
     recipe = Recipe(path, list(overrides), **sections)
     for override in overrides:
         _apply(recipe, override)

@@ -67,7 +67,7 @@ settings:
     beam: 5
     tag: false
 
-  # What the stages share. There is no need to change these.
+derived:
   data: {if: "${prepared}", then: "${prepared}", else: "${stage.prepare}/data"}
   filtered: {if: "${keep}", then: "${stage.filter}/data", else: "${data}"}
   enlarged: ${stage.backtranslate}/data
