@@ -36,7 +36,7 @@ def toy_translator(toy_data, tmp_path_factory):
     """A half-trained checkpoint, with room left for a reward to improve it."""
     folder = tmp_path_factory.mktemp("toy") / "xe"
     options = ["--task", "video_translation", "--arch", "vmt_transformer_tiny", *toy.TINY]
-    options += ["--optimizer", "adam", "--lr", 0.005, "--batch-size", 16, "--max-update", 45]
+    options += ["--optimizer", "adam", "--lr", 0.005, "--batch-size", 16, "--max-update", 24]
     toy.train(toy_data, folder, *options, "--disable-validation", "--save-interval", 100)
     return folder / "checkpoint_last.pt"
 

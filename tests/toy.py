@@ -29,7 +29,7 @@ MATCHER = [
 QUICK = ["--cpu", "--num-workers", 0, "--log-format", "json"]
 
 
-def write_data(folder, *, vocab_size=60, tokenized=False):
+def write_data(folder, *, vocab_size=200, tokenized=False):
     """48 scenes. Validation describes the same scenes in other videos."""
     from vmt_fairseq.data.corpus import Split
     from vmt_fairseq.data.text_form import to_form
