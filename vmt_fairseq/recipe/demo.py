@@ -24,7 +24,7 @@ SCALED_DOWN = [
     "matcher={arch: video_matcher_tiny, batch_size: 32, lr: 5e-3, max_update: 100}",
     "matcher.summed_hinge_updates=50",
     "+matcher={word_dim: 32, hidden_dim: 32, joint_dim: 64}",
-    "scst={lr: 5e-4, max_update: 100}",
+    "scst={lr: 1e-4, max_update: 150}",
 ]
 
 
