@@ -48,8 +48,8 @@ settings:
     batch_size: 128
     lr: 2e-3
     clip_norm: 2
-    summed_hinge_updates: 300
-    max_update: 1300
+    summed_hinge_updates: 500
+    max_update: 1640
   scst:
     arch: from_checkpoint
     criterion: multimodal_scst

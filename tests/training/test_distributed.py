@@ -3,6 +3,8 @@
 import json
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -100,8 +102,23 @@ def test_killed_run_ends_with_the_same_weights(toy_data, tmp_path, monkeypatch, 
     monkeypatch.delenv("KILL_AT_UPDATE")
     resumed = start(toy_data, tmp_path / "killed", *options).wait()
     assert toy.logged(resumed, "train_inner")[0]["num_updates"] == 7
+    # A kill can also come between the last save and the exit.
+    assert not toy.logged(start(toy_data, tmp_path / "killed", *options).wait(), "train_inner")
     found = [torch.load(tmp_path / run / "weights0.pt") for run in ("whole", "killed")]
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_prefetch_thread_ends_before_the_interpreter():
+    program = """
+import atexit, threading
+atexit.register(lambda: print("threads:", threading.active_count()))
+import vmt_fairseq.plugin
+from fairseq.data.iterators import BufferedIterator
+batches = BufferedIterator(2, range(100))
+next(batches)
+"""
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert finished.stdout.strip() == b"threads: 1"
 
 
 def test_interrupted_copy_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):

@@ -3,15 +3,18 @@
 They apply to stock tasks too, since `multimodal_scst` and our checkpoints run under those.
 """
 
+import atexit
 import functools
+import logging
 import os
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fairseq import utils
-from fairseq.data import data_utils
+from fairseq.data import data_utils, iterators
 from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
@@ -19,6 +22,8 @@ from fairseq.trainer import Trainer
 from vmt_fairseq import compat
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import check_dictionaries, fingerprints
+
+logger = logging.getLogger(__name__)
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -62,6 +67,27 @@ def _batch_as_in_first_epoch(build: Any, task: Any, dataset: Any, *args: Any, **
     return iterator
 
 
+def _stop_if_finished(load: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """A run that is resumed at --max-update would make one update more before it noticed."""
+    loaded = load(trainer, *args, **kwargs)
+    optimization = trainer.cfg.optimization
+    if 0 < optimization.max_update <= trainer.get_num_updates():
+        logger.info("the checkpoint has reached --max-update already")
+        optimization.max_epoch = -1
+    return loaded
+
+
+def _stop_prefetching() -> None:
+    """At exit Python ends the prefetch thread wherever it is, and hangs if that is in h5py."""
+    for thread in threading.enumerate():
+        if isinstance(thread, iterators.BackgroundConsumer):
+            thread._max_len = 0
+            while thread.is_alive():
+                while not thread._queue.empty():
+                    thread._queue.get()
+                thread.join(0.01)
+
+
 def _check_dictionaries(load: Any, task: Any, state_dict: dict[str, Any]) -> Any:
     """fairseq-generate takes any dictionary of the right size, under any task."""
     check_dictionaries(state_dict, fingerprints(*compat.dictionaries(task)), name="the checkpoint")
@@ -84,9 +110,11 @@ def _import_us_once(load: Any, args: Any) -> None:
 def apply() -> None:
     _wrap(data_utils, "batch_by_size", compat.keep_last_batch)
     _wrap(Trainer, "load_checkpoint", compat.load_on_every_rank)
+    _wrap(Trainer, "load_checkpoint", _stop_if_finished)
     _wrap(PathManager, "copy", _copy_atomically)
     _wrap(Trainer, "train_step", _skip_dummy_batches)
     _wrap(FairseqTask, "get_batch_iterator", _batch_as_in_first_epoch)
     _wrap(FairseqTask, "load_state_dict", _check_dictionaries)
     _wrap(sys, "excepthook", _print_input_errors)
     _wrap(utils, "import_user_module", _import_us_once)
+    atexit.register(_stop_prefetching)
