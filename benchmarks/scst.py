@@ -4,7 +4,8 @@
 
 The arms take turns on the same batches, with dropout off and a learning rate of zero.
 `stock` uses the checkpoint and real sentences. The other cases are synthetic: random
-weights and random tokens, with every output as long as its reference.
+weights and random tokens, with every output as long as its reference. On `stock`, decoding
+stops at twice the length plus ten: the source's for the baseline, the reference's for ours.
 """
 
 import argparse
@@ -134,6 +135,9 @@ def make_batches(trainer, case, count):
 
 def timed_update(trainer, batch):
     started = time.perf_counter()
+    if getattr(trainer.cfg.criterion, "visual_weight", 0):
+        # Only this arm needs the features, so it pays for reading them.
+        VideoBatch.read(trainer.task.video_features, batch["video"].ids)
     trainer.train_step([batch], raise_oom=True)
     if trainer.cuda:
         torch.cuda.synchronize()

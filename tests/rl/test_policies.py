@@ -6,10 +6,11 @@ from fairseq.models.transformer import TransformerModel
 from fairseq.sequence_generator import SequenceGenerator
 
 from tests import toy
+from vmt_fairseq.rl.fast_path import obstacle
 from vmt_fairseq.rl.loss import weighted_nll
 from vmt_fairseq.rl.policy import GeneralPolicy, without_dropout
 from vmt_fairseq.rl.rollout import Plan, Rollout, roll_out
-from vmt_fairseq.rl.transformer_policy import TransformerPolicy, obstacle
+from vmt_fairseq.rl.transformer_policy import TransformerPolicy
 
 PAD, EOS, LIMIT = 1, 2, 9
 POST_NORM = ["--arch", "vmt_transformer", *toy.TINY]

@@ -28,6 +28,9 @@ class Decoding(Protocol):
 
 
 class Policy(Protocol):
+    #: Whether decoding leaves no tensor in the model that a later backward pass might need.
+    keeps_no_state: bool
+
     def start(self, sentences: Tensor, *, steps: int, fixed_shapes: bool) -> Decoding:
         """Begin one row for each entry of `sentences`, an index into the batch."""
 
@@ -67,7 +70,7 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
 class GeneralPolicy:
     """Any encoder-decoder, called the way fairseq's own beam search calls it."""
 
-    name = "general"
+    keeps_no_state = False
 
     def __init__(self, model: Any, net_input: dict[str, Any], *, pad: int) -> None:
         self.model, self.pad = model, pad

@@ -92,21 +92,21 @@ class Rollout:
         self._limits, self.alive = self._limits[rows], self.alive[rows]
 
 
-@torch.no_grad()
 def roll_out(policy: Policy, plan: Plan, *, fixed_shapes: bool) -> list[tuple[int, ...]]:
     """Each row's tokens, ending in an end of sentence unless the limit cut it short.
 
     `fixed_shapes` suits a GPU, where waiting for the device costs more than finished rows do.
     """
-    rollout = Rollout(policy, plan, fixed_shapes=fixed_shapes)
-    for done in range(1, len(rollout.output) + 1):
-        rollout.step()
-        if fixed_shapes and done % _STEPS_BETWEEN_CHECKS:
-            continue
-        if not rollout.alive.any():
-            break
-        if not fixed_shapes:
-            rollout.drop_finished()
+    with torch.inference_mode() if policy.keeps_no_state else torch.no_grad():
+        rollout = Rollout(policy, plan, fixed_shapes=fixed_shapes)
+        for done in range(1, len(rollout.output) + 1):
+            rollout.step()
+            if fixed_shapes and done % _STEPS_BETWEEN_CHECKS:
+                continue
+            if not rollout.alive.any():
+                break
+            if not fixed_shapes:
+                rollout.drop_finished()
     # Autocast has cached weights that were cast without gradient, and would reuse them.
     torch.clear_autocast_cache()
     return [tuple(token for token in row if token != plan.pad) for row in rollout.output.T.tolist()]

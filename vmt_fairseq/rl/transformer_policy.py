@@ -1,86 +1,61 @@
 """The fast path: fairseq's Transformer decoder, computed directly from its weights."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from fairseq.models.transformer import (
-    TransformerDecoder,
-    TransformerDecoderBase,
-    TransformerModelBase,
-)
-from fairseq.modules import MultiheadAttention
-from fairseq.modules.transformer_layer import TransformerDecoderLayer, TransformerDecoderLayerBase
 from torch import Tensor, nn
 
+from vmt_fairseq.rl.cached_decoding import CachedDecoding
 from vmt_fairseq.rl.choice import padded_size
 from vmt_fairseq.rl.output_layer import target_log_probs
 from vmt_fairseq.rl.policy import Decoding
 
 Attend = Callable[[int, Tensor], Tensor]
 
-_DECODER_EXTRAS = ("adaptive_softmax", "project_in_dim", "project_out_dim", "quant_noise")
-_LAYER_EXTRAS = ("attn_ln", "c_attn", "ffn_layernorm", "w_resid")
+
+def _linear(*linears: nn.Linear) -> Callable[[Tensor], Tensor]:
+    """One function that gives the outputs of `linears` side by side."""
+    weight, bias = linears[0].weight, linears[0].bias
+    if len(linears) > 1:
+        weight = torch.cat([each.weight for each in linears])
+        bias = torch.cat([each.bias for each in linears])
+    return partial(F.linear, weight=weight, bias=bias)
 
 
-def obstacle(model: Any) -> str | None:
-    """Why `TransformerPolicy` would not compute what the model does; None if it would."""
-    decoder = model.decoder
-    if type(decoder) not in (TransformerDecoder, TransformerDecoderBase):
-        return f"its decoder is a {type(decoder).__name__}"
-    for method in ("forward", "get_normalized_probs", "get_normalized_probs_scriptable"):
-        if getattr(type(model), method) is not getattr(TransformerModelBase, method):
-            return f"{type(model).__name__} has its own {method}"
-    if any(
-        m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in decoder.modules()
-    ):
-        return "its decoder has hooks or wrappers, such as --checkpoint-activations"
-    extras = [name for name in _DECODER_EXTRAS if getattr(decoder, name) is not None]
-    linears = [decoder.output_projection]
-    for layer in decoder.layers._modules.values():
-        if type(layer) not in (TransformerDecoderLayer, TransformerDecoderLayerBase):
-            return f"its decoder has a {type(layer).__name__}"
-        extras += [name for name in _LAYER_EXTRAS if getattr(layer, name, None) is not None]
-        for attention in (layer.self_attn, layer.encoder_attn):
-            if layer.cross_self_attention or not _is_plain(attention):
-                return "its decoder's attention is not the standard one"
-            linears += [attention.q_proj, attention.k_proj, attention.v_proj]
-    if extras:
-        return f"its decoder uses {extras[0]}"
-    if any(type(linear) is not nn.Linear for linear in linears) or linears[0].bias is not None:
-        return "its decoder's projections are not the standard ones"
-    return None
+def _norm(module: nn.LayerNorm) -> Callable[[Tensor], Tensor]:
+    shape, weight, bias, eps = module.normalized_shape, module.weight, module.bias, module.eps
+    return lambda x: torch.layer_norm(x, shape, weight, bias, eps)
 
 
-def _is_plain(attention: Any) -> bool:
-    return (
-        type(attention) is MultiheadAttention
-        and attention.bias_k is None
-        and not attention.add_zero_attn
-        and not attention.use_xformers
-    )
+class _Layer:
+    """A decoder layer as plain functions: a module call costs as much as a small kernel."""
 
-
-def _fused(*linears: nn.Linear) -> tuple[Tensor, Tensor]:
-    return torch.cat([each.weight for each in linears]), torch.cat([each.bias for each in linears])
+    def __init__(self, layer: Any) -> None:
+        own, source = layer.self_attn, layer.encoder_attn
+        self.qkv = _linear(own.q_proj, own.k_proj, own.v_proj)
+        self.query, self.keys_values = _linear(source.q_proj), _linear(source.k_proj, source.v_proj)
+        self.own_output, self.source_output = _linear(own.out_proj), _linear(source.out_proj)
+        self.fc1, self.fc2 = _linear(layer.fc1), _linear(layer.fc2)
+        self.activation, self.normalize_before = layer.activation_fn, layer.normalize_before
+        norms = layer.self_attn_layer_norm, layer.encoder_attn_layer_norm, layer.final_layer_norm
+        self.norms = [_norm(module) for module in norms]
 
 
 class TransformerPolicy:
-    name = "fast"
+    keeps_no_state = True
 
     def __init__(self, model: Any, net_input: dict[str, Any], *, pad: int) -> None:
         self.decoder, self.pad = model.decoder, pad
-        self.layers = list(self.decoder.layers)
-        self.heads = self.layers[0].self_attn.num_heads
-        attentions = [layer.self_attn for layer in self.layers]
-        self._qkv = [_fused(each.q_proj, each.k_proj, each.v_proj) for each in attentions]
+        self.layers = [_Layer(layer) for layer in self.decoder.layers]
+        self.heads = self.decoder.layers[0].self_attn.num_heads
 
         encoded = model.encoder.forward_torchscript(net_input)
         states = encoded["encoder_out"][0].transpose(0, 1).contiguous()
-        attentions = [layer.encoder_attn for layer in self.layers]
         #: For each layer, keys and values as (batch, source length, 2 * dim).
-        self.source = [F.linear(states, *_fused(each.k_proj, each.v_proj)) for each in attentions]
+        self.source = [layer.keys_values(states) for layer in self.layers]
         self.source_bias = self.source[0].new_zeros(states.shape[:2])
         for padding in encoded["encoder_padding_mask"]:
             self.source_bias.masked_fill_(padding, -torch.inf)
@@ -105,28 +80,20 @@ class TransformerPolicy:
         if decoder.layernorm_embedding is not None:
             x = decoder.layernorm_embedding(x)
         for index, layer in enumerate(self.layers):
-            before = layer.normalize_before
-
-            norm = layer.self_attn_layer_norm
-            y = own(index, F.linear(norm(x) if before else x, *self._qkv[index]))
-            x = x + layer.self_attn.out_proj(y)
-            x = x if before else norm(x)
-
-            norm = layer.encoder_attn_layer_norm
-            y = source(index, layer.encoder_attn.q_proj(norm(x) if before else x))
-            x = x + layer.encoder_attn.out_proj(y)
-            x = x if before else norm(x)
-
-            norm = layer.final_layer_norm
-            x = x + layer.fc2(layer.activation_fn(layer.fc1(norm(x) if before else x)))
-            x = x if before else norm(x)
+            before, (norm1, norm2, norm3) = layer.normalize_before, layer.norms
+            x = x + layer.own_output(own(index, layer.qkv(norm1(x) if before else x)))
+            x = x if before else norm1(x)
+            x = x + layer.source_output(source(index, layer.query(norm2(x) if before else x)))
+            x = x if before else norm2(x)
+            x = x + layer.fc2(layer.activation(layer.fc1(norm3(x) if before else x)))
+            x = x if before else norm3(x)
         return x if decoder.layer_norm is None else decoder.layer_norm(x)
 
     def logits(self, features: Tensor) -> Tensor:
         return F.linear(features, self._output_weight, self._output_bias)
 
     def start(self, sentences: Tensor, *, steps: int, fixed_shapes: bool) -> Decoding:
-        return _CachedDecoding(self, sentences, steps, fixed_shapes)
+        return CachedDecoding(self, sentences, steps, fixed_shapes)
 
     def log_probs(
         self, sentences: Tensor, previous: Tensor, targets: Tensor, temperature: float
@@ -163,72 +130,3 @@ class TransformerPolicy:
         wanted = targets.flatten()[real]
         log_probs = target_log_probs(features, self._output_weight, self._output_bias, wanted)
         return spread(log_probs.masked_fill(wanted == self.pad, 0)[:, None]).sum(dim=(1, 2))
-
-
-class _CachedDecoding:
-    """Decoding into caches that are allocated once.
-
-    With `fixed_shapes`, a step reads nothing back to the host and runs the same kernels on
-    the same memory each time, which is what a CUDA graph needs.
-    """
-
-    def __init__(
-        self, policy: TransformerPolicy, sentences: Tensor, steps: int, fixed_shapes: bool
-    ) -> None:
-        self._policy, self._fixed_shapes = policy, fixed_shapes
-        self._positions = policy.positions(steps)
-        self._position = sentences.new_zeros(1)
-        self._done = 0
-        # Keys and values are (time, 2, rows, heads, head dim), so unused steps touch no memory.
-        self._source = [
-            layer.unflatten(2, (2, policy.heads, -1))
-            .permute(1, 2, 0, 3, 4)
-            .index_select(2, sentences)
-            for layer in policy.source
-        ]
-        like = self._source[0]
-        allocate = like.new_zeros if fixed_shapes else like.new_empty
-        self._own = [allocate(steps, *like.shape[1:]) for _ in policy.layers]
-        self._source_bias = policy.source_bias[sentences, None, None]
-        self._own_bias = like.new_full((1, 1, 1, steps), -torch.inf)
-
-    def step(self, tokens: Tensor) -> Tensor:
-        self._done += 1
-        self._own_bias.index_fill_(3, self._position, 0)
-        positions = self._positions.index_select(0, self._position)
-        features = self._policy.features(tokens, positions, self._attend_own, self._attend_source)
-        self._position += 1
-        return self._policy.logits(features)
-
-    def _attend_own(self, layer: int, qkv: Tensor) -> Tensor:
-        cache, parts = self._own[layer], qkv.unflatten(1, (3, self._policy.heads, -1))
-        keys_values = parts[:, 1:].transpose(0, 1)
-        if self._fixed_shapes:
-            cache.index_copy_(0, self._position, keys_values[None])
-            return _attend(parts[:, 0], cache, self._own_bias)
-        cache[self._done - 1] = keys_values
-        return _attend(parts[:, 0], cache[: self._done], None)
-
-    def _attend_source(self, layer: int, query: Tensor) -> Tensor:
-        heads = query.unflatten(1, (self._policy.heads, -1))
-        return _attend(heads, self._source[layer], self._source_bias)
-
-    def keep(self, rows: Tensor) -> None:
-        # Only the rows that change place are copied.
-        moved = rows.ne(torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
-        origins = rows[moved]
-        for cache in (*self._source, *(own[: self._done] for own in self._own)):
-            cache.index_copy_(2, moved, cache.index_select(2, origins))
-        self._source = [cache[:, :, : len(rows)] for cache in self._source]
-        self._own = [cache[:, :, : len(rows)] for cache in self._own]
-        self._source_bias = self._source_bias[rows]
-
-
-def _attend(query: Tensor, cache: Tensor, bias: Tensor | None) -> Tensor:
-    """One (rows, heads, head dim) query on cached keys and values, as (rows, dim)."""
-    keys, values = cache.permute(1, 2, 3, 0, 4)
-    if query.is_cuda:
-        return F.scaled_dot_product_attention(query[:, :, None], keys, values, bias).flatten(1)
-    # On a CPU the fused kernel takes about twice as long for a single query.
-    scores = (query[:, :, None] * query.size(-1) ** -0.5) @ keys.mT
-    return ((scores if bias is None else scores + bias).softmax(dim=-1) @ values).flatten(1)

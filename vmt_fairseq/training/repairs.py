@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,8 @@ def _stop_prefetching() -> None:
     for thread in threading.enumerate():
         if isinstance(thread, iterators.BackgroundConsumer):
             thread._max_len = 0
-            while thread.is_alive():
+            deadline = time.monotonic() + 60
+            while thread.is_alive() and time.monotonic() < deadline:
                 while not thread._queue.empty():
                     thread._queue.get()
                 thread.join(0.01)

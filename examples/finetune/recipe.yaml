@@ -1,0 +1,131 @@
+# Reward fine-tuning of a checkpoint that you have. The result is DIR/final.pt.
+# The settings were chosen on Multi30K's validation set, for a model of two million weights.
+format_version: 1
+
+inputs:
+  data: ???        # a folder from `vmt prepare`, with the checkpoint's dictionaries
+  start: ???       # the checkpoint
+  features: null   # an .h5 file; null: the text reward alone
+  matcher_path: null  # a trained matcher, in place of training one
+
+settings:
+  seeds: [1]
+  systems: [start, both]  # the controls are: longer, cross_entropy, bleu, visual
+  splits: [valid]
+  visual_weight: 1
+  text_weight: 2
+  average_last: 8
+  decode:
+    beam: 5
+    lenpen: 0.7
+  longer_lenpen: 1.4      # for the system `longer`; tune it on your validation set
+  matcher:
+    arch: video_matcher_tiny
+    optimizer: adam
+    lr: 2e-3
+    clip_norm: 2
+    batch_size: 128
+    max_update: 1640
+    summed_hinge_updates: 500
+    no_epoch_checkpoints: true
+    num_workers: 0
+  training:               # options of fine-tuning and of its control
+    task: video_translation
+    arch: from_checkpoint
+    optimizer: adam
+    adam_betas: (0.9, 0.98)
+    lr: 3e-4
+    warmup_updates: 20
+    no_epoch_checkpoints: true
+    disable_validation: true  # the result is an average, not the best checkpoint
+    keep_interval_updates: ${average_last}
+    num_workers: 0
+    log_interval: 20
+  scst:
+    criterion: multimodal_scst
+    scst_baseline: leave-one-out
+    scst_samples: 4
+    scst_temperature: 0.7
+    bleu_smoothing: length-neutral
+    xe_weight: 0.05
+    batch_size: 32
+    max_update: 720
+    save_interval_updates: 60
+  xe:                     # the control: as many seconds as `scst`, and as many checkpoints
+    criterion: label_smoothed_cross_entropy
+    label_smoothing: 0.1
+    max_tokens: 2048
+    max_update: 960
+    save_interval_updates: 80
+
+derived:
+  trained_matcher:
+    if: ${matcher_path}
+    then: ${matcher_path}
+    else: ${stage.matcher}/checkpoint_best.pt
+  visual_reward:
+    if: ${features}
+    then:
+      visual_weight: ${visual_weight}
+      matcher_path: ${trained_matcher}
+      video_features: ${features}
+      missing_videos: keep
+    else:
+      visual_weight: 0
+
+stages:
+  matcher: >
+    fairseq-train ${data} --task video_matching --criterion contrastive_ranking ${matcher}
+    --video-features ${features} --missing-videos drop
+  recall: >
+    vmt retrieve ${data} --path ${trained_matcher} --video-features ${features}
+    --missing-videos drop --split valid --json
+
+  both: >
+    fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
+    --text-weight ${text_weight} ${visual_reward}
+  cross_entropy: >
+    fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${xe}
+  bleu: >
+    fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
+    --text-weight ${text_weight} --visual-weight 0
+  visual: >
+    fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
+    --text-weight 0 ${visual_reward}
+
+  both_mean: vmt average ${stage.both} --last ${average_last} --out ${here}/model.pt
+  cross_entropy_mean: vmt average ${stage.cross_entropy} --last ${average_last} --out ${here}/model.pt
+  bleu_mean: vmt average ${stage.bleu} --last ${average_last} --out ${here}/model.pt
+  visual_mean: vmt average ${stage.visual} --last ${average_last} --out ${here}/model.pt
+
+evaluate:
+  data: ${data}
+  splits: ${splits}
+  decode: ${decode}
+
+systems:
+  start:
+    model: ${start}
+  longer:
+    model: ${start}
+    decode: {lenpen: "${longer_lenpen}"}
+    controls: [start]
+  cross_entropy:
+    model: ${stage.cross_entropy_mean}/model.pt
+    controls: [start]
+  bleu:
+    model: ${stage.bleu_mean}/model.pt
+    controls: [start, longer, cross_entropy]
+  visual:
+    if: ${features}
+    then:
+      model: ${stage.visual_mean}/model.pt
+      controls: [start, cross_entropy]
+  both:
+    model: ${stage.both_mean}/model.pt
+    controls: [start, longer, cross_entropy, bleu]
+    outputs:
+      final.pt: ${stage.both_mean}/model.pt
+
+recall:
+  valid: {if: "${features}", then: "${stage.recall}"}
