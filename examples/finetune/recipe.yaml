@@ -34,7 +34,7 @@ settings:
     arch: from_checkpoint
     optimizer: adam
     adam_betas: (0.9, 0.98)
-    lr: 3e-4
+    lr: 2e-4
     warmup_updates: 20
     no_epoch_checkpoints: true
     disable_validation: true  # the result is an average, not the best checkpoint
@@ -49,14 +49,14 @@ settings:
     bleu_smoothing: length-neutral
     xe_weight: 0.05
     batch_size: 32
-    max_update: 720
-    save_interval_updates: 60
+    max_update: 1920
+    save_interval_updates: 160
   xe:                     # the control: as many seconds as `scst`, and as many checkpoints
     criterion: label_smoothed_cross_entropy
     label_smoothing: 0.1
     max_tokens: 2048
-    max_update: 960
-    save_interval_updates: 80
+    max_update: 2304
+    save_interval_updates: 192
 
 derived:
   trained_matcher:
