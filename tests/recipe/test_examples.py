@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 import sacrebleu
 
-from tests import commands
+from tests import commands, toy
 from vmt_fairseq.cli.main import main
 from vmt_fairseq.cli.run import check_vmt
 from vmt_fairseq.errors import InputError
@@ -25,6 +25,7 @@ from vmt_fairseq.recipe.source import read_recipe
 ROOT = Path(__file__).parents[2]
 VATEX = ROOT / "examples/vatex/recipe.yaml"
 MULTI30K = ROOT / "examples/multi30k/recipe.yaml"
+FINETUNE = ROOT / "examples/finetune/recipe.yaml"
 PAPERS_ROWS = ["transformer", "visual", "bleu", "both", "ensemble"]
 PAPERS_ROWS += ["bt_transformer", "bt_both", "bt_ensemble"]
 
@@ -176,3 +177,22 @@ def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
     every_stage = [stage for plan in plans for stage in plan.stages]
     assert sum(stage.trains for stage in every_stage) == 7
     check_commands(plans[0], every_stage, tmp_path, check_vmt)
+
+
+@pytest.mark.parametrize("with_features", [True, False])
+def test_the_finetune_recipe_leaves_an_averaged_model(
+    toy_data, toy_translator, tmp_path, started, with_features
+):
+    features = toy.write_features(tmp_path / "some.h5", without={"train0", "valid0"})
+    inputs = [f"data={toy_data}", f"start={toy_translator}", "matcher.max_update=1"]
+    inputs += [f"features={features}"] if with_features else []
+    short = "scst={batch_size: 8, max_update: 4, save_interval_updates: 2}"
+    assert main(["run", str(FINETUNE), "--out", str(tmp_path / "run"), *inputs, short]) == 0
+
+    assert ("matcher" in [folder.name for folder in started]) == with_features
+    training = tmp_path / "run/both.seed1"
+    assert ("reward_matcher" in (training / "log.txt").read_text()) == with_features
+    key = "decoder.layers.0.fc1.weight"
+    second, fourth = (toy.weights(training / f"checkpoint_1_{n}.pt")[key] for n in (2, 4))
+    assert not second.equal(fourth)
+    assert toy.weights(tmp_path / "run/final.pt")[key].allclose((second + fourth) / 2)
