@@ -1,4 +1,6 @@
 import gzip
+import os
+from pathlib import Path
 
 import pytest
 
@@ -66,9 +68,20 @@ def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
 
 def test_only_an_empty_folder_is_replaced(tmp_path):
     (tmp_path / "out").mkdir()
-    with new_output(tmp_path / "out") as scratch:
+    with new_output(tmp_path / "out", folder=True) as scratch:
         scratch.mkdir()
         (scratch / "result").touch()
     with pytest.raises(InputError, match="exists"), new_output(tmp_path / "out", overwrite=True):
         pass
     assert (tmp_path / "out" / "result").exists()
+
+
+def test_places_that_an_output_cannot_take_are_refused_before_the_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path, options, message in [
+        (tmp_path, {}, "Name a new file"),
+        (Path(os.devnull), {"overwrite": True}, "Name a new file"),
+        (Path("."), {"folder": True}, "a new folder inside it"),
+    ]:
+        with pytest.raises(InputError, match=message), new_output(path, **options):
+            pytest.fail("the work began")

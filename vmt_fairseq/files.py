@@ -48,26 +48,33 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
-def refuse_existing(path: Path) -> None:
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+def refuse_existing(path: Path, *, folder: bool = False) -> None:
+    """Refuse a path that is taken. An output that is a `folder` may replace an empty one."""
+    if not path.exists():
+        return
+    if path.is_file() or (folder and path.is_dir() and any(path.iterdir())):
         raise InputError(f"{path} exists already. Remove it, or choose another name.")
+    if not (folder and path.is_dir()):
+        raise InputError(f"{path} exists already, as a folder or a device. Name a new file.")
+    if os.path.ismount(path.resolve()) or path.samefile("."):
+        raise InputError(f"{path} cannot be replaced by the output. Name a new folder inside it.")
 
 
 @contextmanager
-def new_output(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yield an unused path for a file or folder, and rename it to `path` on success.
+def new_output(path: Path, *, overwrite: bool = False, folder: bool = False) -> Iterator[Path]:
+    """Yield an unused path for a file or a `folder`, and rename it to `path` on success.
 
-    `overwrite` replaces a file, never a device or a folder that holds anything.
+    `overwrite` replaces a regular file, and nothing else.
     """
     if not overwrite or not path.is_file():
-        refuse_existing(path)
+        refuse_existing(path, folder=folder)
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", suffix=".partial", dir=path.parent))
     try:
         yield scratch / path.name
         if not overwrite:
-            refuse_existing(path)
+            refuse_existing(path, folder=folder)
         os.replace(scratch / path.name, path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -40,7 +40,7 @@ def split(root: Path, out: Path, other_photos: int | None) -> None:
         "train": set(photos[2 * HELD_OUT_PHOTOS :]),
     }
     captioned = splits["train"] | set(others[:other_photos])
-    with new_output(out) as folder:
+    with new_output(out, folder=True) as folder:
         folder.mkdir()
         for name, members in splits.items():
             rows = [row for row in pairs if row[0] in members]

@@ -47,7 +47,8 @@ def test_the_wrong_pairs_go_and_all_else_is_untouched(data, tmp_path):
     columns = (
         [column[row] for row in rows] for column in (before.source, before.target, before.ids)
     )
-    assert after == Split(*columns, before.captions, synthetic=9)
+    moved = [(f"v{row}", before.target[row]) for row in sorted(WRONG) if row < 50]
+    assert after == Split(*columns, {"zh": before.captions["zh"] + moved}, synthetic=9)
 
     scores = [row["score"] for row in dropped(out)]
     assert scores == sorted(scores)
@@ -57,7 +58,7 @@ def test_the_wrong_pairs_go_and_all_else_is_untouched(data, tmp_path):
     }
     for path in data.iterdir():
         same = path.read_bytes() == (out / path.name).read_bytes()
-        pairs = path.name.startswith(("train.en", "train.zh", "train.ids", "manifest"))
+        pairs = path.name.startswith(("train.", "manifest"))
         assert same != pairs, path.name
 
 

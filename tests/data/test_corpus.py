@@ -1,6 +1,7 @@
 import pytest
 
 from vmt_fairseq.data.corpus import Split, place_captions, report_shared_videos
+from vmt_fairseq.data.text_files import clean_id
 from vmt_fairseq.errors import InputError
 
 
@@ -30,3 +31,11 @@ def test_a_video_in_train_and_a_held_out_split_is_reported(caplog):
     [message] = caplog.messages
     assert "1 of the videos in test" in message
     assert message.endswith(": 2.jpg")
+
+
+def test_a_held_out_photo_under_another_spelling_never_reaches_training():
+    splits = splits_of(train=["1.jpg"], valid=["3.jpg", "4.jpg"])
+    place_captions(splits, {"zh": [(clean_id("3.jpg#zhc#0", "here"), "a")]})
+    assert (splits["train"].captions, splits["valid"].captions) == ({}, {"zh": [("3.jpg", "a")]})
+    with pytest.raises(InputError, match="held-out video"):
+        place_captions(splits, {"zh": [("images/4.jpg", "b")]})

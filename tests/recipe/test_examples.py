@@ -196,3 +196,14 @@ def test_the_finetune_recipe_leaves_an_averaged_model(
     second, fourth = (toy.weights(training / f"checkpoint_1_{n}.pt")[key] for n in (2, 4))
     assert not second.equal(fourth)
     assert toy.weights(tmp_path / "run/final.pt")[key].allclose((second + fourth) / 2)
+
+
+def test_a_split_without_references_stops_the_run_before_training(
+    tmp_path, monkeypatch, capsys, started
+):
+    monkeypatch.setattr(demo_corpus, "CLIPS", {"train": 4, "valid": 2, "test": 2})
+    demo_corpus.write_corpus(tmp_path / "corpus")
+    overrides = [*demo.corpus_overrides(tmp_path / "corpus"), "splits=valid,test"]
+    assert main(["run", str(VATEX), "--out", str(tmp_path / "run"), *overrides]) == 1
+    assert "has no zh text" in capsys.readouterr().err
+    assert [folder.name for folder in started] == ["prepare"]

@@ -278,3 +278,44 @@ def test_a_folder_of_a_later_version_is_refused(workspace):
     workspace.run()
     (workspace.out / "a/stage.json").write_text('{"format_version": 2}')
     assert "Upgrade vmt-fairseq" in workspace.refused()
+
+
+def test_a_mistyped_file_name_never_costs_a_finished_training(workspace, monkeypatch):
+    monkeypatch.setattr(runner, "check_commands", lambda *_: None)
+    Path("launch.sh").write_text('for folder; do :; done; echo weights > "$folder/best.pt"\n')
+    workspace.write("""
+        format_version: 1
+        settings: {name: best.pt, launcher: sh launch.sh}
+        stages:
+          train: fairseq-train data
+          use: python -S join.py ${here}/out ${stage.train}/${name}
+    """)
+    assert workspace.run() == ["use"]
+    (workspace.out / "train/notes.txt").write_text("mine")
+    assert "is finished, but has no" in workspace.refused("name=bset.pt")
+    assert (workspace.out / "train/notes.txt").read_text() == "mine"
+
+
+def test_an_option_that_would_be_overruled_is_refused(workspace):
+    workspace.write("""
+        format_version: 1
+        settings: {group: {seed: 1}}
+        stages:
+          train: fairseq-train data ${group} --lr 0.1
+    """)
+    assert "--lr is given twice" in workspace.refused("+group.lr=0.5")
+
+
+def test_a_stages_warnings_are_shown_and_kept(workspace, caplog):
+    workspace.write("""
+        format_version: 1
+        stages:
+          a: >
+            printf 'fine\\nwarning: a leak\\n9:00 | WARNING | vmt_fairseq.rl | runs away\\n'
+    """)
+    for _ in range(2):
+        caplog.clear()
+        workspace.run()
+        results = json.loads((workspace.out / "results.json").read_text())
+        assert results["warnings"] == {"a": ["a leak", "runs away"]}
+        assert "a: a leak" in caplog.text

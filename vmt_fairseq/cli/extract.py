@@ -126,6 +126,7 @@ def _extract(args: argparse.Namespace) -> None:
             f"Clips in {args.out}: {outcome.extracted:,} extracted, {outcome.reused:,} done before"
         )
     if outcome.failed:
-        heading = f"{len(outcome.failed):,} clip(s) failed. The same command tries only them again."
+        command = "The same command without --overwrite" if args.overwrite else "The same command"
+        heading = f"{len(outcome.failed):,} clip(s) failed. {command} tries only them again."
         reasons = sorted(f"{clip}: {reason}" for clip, reason in outcome.failed.items())
         raise InputError("\n  ".join([heading, *reasons]))

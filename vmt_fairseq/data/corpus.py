@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 
 from vmt_fairseq.data.features import MEDIA_SUFFIXES
 from vmt_fairseq.data.prepared import PreparedData, SplitCounts
@@ -58,6 +59,10 @@ def video_key(video_id: str) -> str:
     return stem if suffix.lower() in MEDIA_SUFFIXES else video_id
 
 
+def _file_key(video_id: str) -> str:
+    return video_key(PureWindowsPath(video_id).name)
+
+
 def _videos(split: Split) -> dict[str, str]:
     """The split's spelling of each of its videos, by key."""
     return {video_key(video): video for video in split.ids or () if video}
@@ -74,8 +79,17 @@ def place_captions(splits: dict[str, Split], captions: Captions) -> None:
             "could reach training. Add the ids, or leave the captions out."
         )
     paired = set().union(*videos.values())
+    held_out_files = {_file_key(key): key for name in held_out for key in videos[name]}
     for lang, rows in captions.items():
         unpaired = list({video: None for video, _ in rows if video_key(video) not in paired})
+        for video in unpaired:
+            # Two folders may hold files of one name, but a folder on one side only is a slip.
+            twin = held_out_files.get(_file_key(video))
+            if twin and not ("/" in twin and "/" in video):
+                raise InputError(
+                    f"the {lang} caption of {video!r} would go to training, but {twin!r} is a "
+                    "held-out video. Spell the ids the same way in both files."
+                )
         if unpaired:
             logger.info(
                 f"{len(unpaired):,} videos with {lang} captions are in no split, and go to train: "
@@ -95,6 +109,6 @@ def report_shared_videos(splits: dict[str, Split]) -> None:
         shared = [video for key, video in _videos(split).items() if key in training]
         if shared and name != "train":
             logger.warning(
-                f"warning: {len(shared):,} of the videos in {name} also have pairs in train, "
+                f"{len(shared):,} of the videos in {name} also have pairs in train, "
                 f"which inflates scores on {name}: {name_some(shared)}"
             )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vmt_fairseq.data.corpus import Split
+from vmt_fairseq.data.corpus import Captions, Split
 from vmt_fairseq.data.pharaoh import coverage_scores
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.vocabulary import untagged
@@ -46,7 +46,7 @@ def filter_data(
     splits = {name: Split.read(prepared, name) for name in prepared.manifest.splits}
     train = splits["train"]
     count = _count(keep, len(target))
-    with new_output(out) as folder:
+    with new_output(out, folder=True) as folder:
         source = [untagged(line) for line in train.source]
         if alignments:
             pairs = list(zip(source, target, strict=True))
@@ -64,6 +64,7 @@ def filter_data(
             source=list(compress(train.source, kept)),
             target=list(compress(target, kept)),
             ids=None if train.ids is None else list(compress(train.ids, kept)),
+            captions=_with_dropped_targets(train, kept, target_lang),
             synthetic=int(kept[len(kept) - train.synthetic :].sum()),
         )
         write_data(
@@ -88,10 +89,17 @@ def filter_data(
     return Filtered(len(scores), count, len(scores) - count, float(scores[kept].min()))
 
 
+def _with_dropped_targets(train: Split, kept: np.ndarray, lang: str) -> Captions:
+    """A poor translation still describes its video, for the matcher and for back-translation."""
+    real = ~kept[: len(kept) - train.synthetic]
+    rows = compress(zip(train.ids or (), train.target or (), strict=False), real)
+    return {**train.captions, lang: [*train.captions.get(lang, ()), *filter(all, rows)]}
+
+
 def _count(keep: int | float, pairs: int) -> int:
     count = round(keep * pairs) if isinstance(keep, float) else keep
     if count < 1:
         raise InputError(f"--keep {keep} keeps none of the {pairs:,} training pairs. Raise it.")
     if count > pairs:
-        logger.warning(f"warning: there are only {pairs:,} training pairs, so all are kept")
+        logger.warning(f"there are only {pairs:,} training pairs, so all are kept")
     return min(count, pairs)

@@ -29,7 +29,7 @@ def prepare(
     vocab_size: tuple[int, int] | None,
 ) -> Manifest:
     """Check the settings, which is quick, and only then read the corpus and write `out`."""
-    refuse_existing(out)
+    refuse_existing(out, folder=True)
     if langs[0] == langs[1]:
         raise InputError(f"-s and -t are both {langs[0]}. Give each side a name of its own.")
     for lang, path in caption_files:

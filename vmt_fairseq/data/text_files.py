@@ -29,9 +29,9 @@ def clean_id(text: str, place: str) -> str:
     video = text.removeprefix("\ufeff").strip()
     if _CONTROL.search(video):
         raise InputError(f"{place}: the id {video[:80]!a} holds a tab or a line break. Remove it.")
-    # Flickr8k and Multi30K's MSCOCO set number an image's captions: 123.jpg#0.
-    name, _, number = video.rpartition("#")
-    return name if number.isdigit() and video_key(name) != name else video
+    # Flickr8k and Multi30K's MSCOCO set number an image's captions: 123.jpg#0, 123.jpg#zhc#0.
+    name = video.partition("#")[0]
+    return name if video_key(name) != name else video
 
 
 def read_sentences(path: Path) -> list[str]:

@@ -35,7 +35,7 @@ def write_data(
         default_bleu_tokenizer(target_lang, tokenized=tokenized),
         {name: split.counts for name, split in splits.items()},
     )
-    with new_output(Path(out)) as folder:
+    with new_output(Path(out), folder=True) as folder:
         folder.mkdir()
         for side, lang in enumerate(langs):
             texts = {

@@ -105,14 +105,14 @@ def _advise(texts: dict[Path, list[str]], reference: Path, tokenize: str) -> Non
     decomposed = [path for path, lines in texts.items() if _share(_DECOMPOSED, lines) > 0.02]
     if 0 < len(decomposed) < len(texts):
         logger.warning(
-            f"warning: only {decomposed[0]} stores accents apart from their letters (Unicode NFD), "
+            f"only {decomposed[0]} stores accents apart from their letters (Unicode NFD), "
             "so such words will not match. Convert it to NFC."
         )
     if tokenize in ("char", "zh"):
         return
     if _share(_HAN_OR_KANA, texts[reference]) > 0.5:
         logger.warning(
-            f"warning: {reference} looks like Chinese or Japanese, whose words the {tokenize} "
+            f"{reference} looks like Chinese or Japanese, whose words the {tokenize} "
             "tokenizer cannot find. Published scores use `--tokenize char`."
         )
         return
@@ -121,11 +121,11 @@ def _advise(texts: dict[Path, list[str]], reference: Path, tokenize: str) -> Non
     raw = [path for path, share in stops.items() if share < 0.05]
     if tokenized and raw:
         logger.warning(
-            f"warning: {tokenized[0]} looks tokenised, but {raw[0]} does not. Score against "
+            f"{tokenized[0]} looks tokenised, but {raw[0]} does not. Score against "
             "references in the same form as the output, such as those in the prepared folder."
         )
     elif reference in tokenized and tokenize != "none":
         logger.warning(
-            f"warning: {reference} looks tokenised. Published scores on such files, as on "
+            f"{reference} looks tokenised. Published scores on such files, as on "
             "Multi30K, use `--tokenize none`; this score does not compare with them."
         )

@@ -35,7 +35,7 @@ def latest_checkpoints(folder: Path, count: int) -> list[Path]:
             "--no-epoch-checkpoints, or with --save-interval-updates."
         )
     if len(by_updates) < count:
-        logger.warning(f"warning: {folder} holds only {len(by_updates)} numbered checkpoints")
+        logger.warning(f"{folder} holds only {len(by_updates)} numbered checkpoints")
     return [by_updates[updates] for updates in sorted(by_updates)[-count:]]
 
 
@@ -123,6 +123,6 @@ def _warn_if_unrelated(other: TranslatorCheckpoint, base: TranslatorCheckpoint) 
     ]
     if torch.stack(cosines).median() < 0.1:
         logger.warning(
-            f"warning: {other.path} and {base.path} seem to come from separate trainings, and the "
+            f"{other.path} and {base.path} seem to come from separate trainings, and the "
             "mean of those gives nonsense. Use an ensemble: `vmt translate --path A:B`."
         )

@@ -27,7 +27,7 @@ def backtranslate(
     cpu: bool = False,
 ) -> dict[str, int]:
     """Write `data` again with synthetic pairs at the end of `train`, and return the counts."""
-    refuse_existing(out)
+    refuse_existing(out, folder=True)
     source_lang, target_lang = data.langs
     translator = _reverse_translator(data, paths, cpu=cpu)
     if tag and SYNTHETIC_TAG not in translator.target.dictionary:

@@ -28,7 +28,7 @@ _POSITIONS = ("max_source_positions", "max_target_positions")
 
 def export(data: PreparedData, path: Path, out: Path) -> Direction:
     """Write the checkpoint with its dictionaries and subword models to the new folder `out`."""
-    with new_output(out) as folder:
+    with new_output(out, folder=True) as folder:
         vocabularies = {lang: Vocabulary.load(data.folder, lang) for lang in data.langs}
         checkpoint = TranslatorCheckpoint(path)
         way = checkpoint.direction({lang: each.dictionary for lang, each in vocabularies.items()})

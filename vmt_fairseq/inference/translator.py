@@ -93,7 +93,7 @@ class Translator:
                 progress.update(len(batch))
         if unfinished:
             logger.warning(
-                f"warning: {len(unfinished):,} of the translations reached the length limit "
+                f"{len(unfinished):,} of the translations reached the length limit "
                 f"(--max-len-a, --max-len-b), on lines {name_some(sorted(unfinished))}"
             )
         return results
@@ -115,7 +115,7 @@ class Translator:
             sources[index] = [*map(dictionary.index, pieces[:room]), dictionary.eos()]
         if overlong:
             logger.warning(
-                f"warning: the model reads {room:,} pieces at most, so only the start is "
+                f"the model reads {room:,} pieces at most, so only the start is "
                 f"translated of lines {name_some(overlong)}. Give one sentence a line."
             )
         return sources

@@ -36,8 +36,13 @@ def check_inputs(plan: Plan, out: Path) -> None:
         elif unreadable := [each for each in found if not os.access(each, os.R_OK)]:
             problems.append(f"{file.setting}: {unreadable[0]} cannot be read.")
     _refuse("inputs", problems)
-    if plan.data and plan.data.maker is None:
-        data = PreparedData(plan.data.path)
+    check_splits(plan, out, maker=None)
+
+
+def check_splits(plan: Plan, out: Path, *, maker: str | None) -> None:
+    """Check that the splits can be scored or submitted, if stage `maker` has just made the data."""
+    if plan.data and plan.data.maker == maker:
+        data = PreparedData(plan.data.locate(out))
         for split in plan.submitted_splits:
             data.ids(split)
         for split in plan.scored_splits:

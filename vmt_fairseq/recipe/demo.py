@@ -37,7 +37,7 @@ def run_demo(out: Path, check_vmt: VmtCheck) -> dict[str, Any]:
     corpus = out / "corpus"
     with claim(out):
         if not corpus.exists():
-            with new_output(corpus) as folder:
+            with new_output(corpus, folder=True) as folder:
                 write_corpus(folder)
     choices = ["seeds=1", f"systems={BEFORE},{AFTER}", "test=null"]
     recipe = read_recipe(VATEX_RECIPE, [*corpus_overrides(corpus), *SCALED_DOWN, *choices])

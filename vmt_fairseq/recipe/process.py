@@ -15,7 +15,11 @@ from typing import IO
 from vmt_fairseq.files import write_lines
 from vmt_fairseq.recipe.plan import JSON_OUTPUT
 
+LOG = "log.txt"
 _PR_SET_PDEATHSIG = 1
+# As `vmt` prints a warning, and as fairseq-train prints one of ours or of its own tasks.
+_WARNING = re.compile(r"(?:^warning: |\| WARNING \| (?:vmt_fairseq|fairseq\.tasks)\S* \| )(.*)")
+_MAX_WARNINGS = 20
 
 
 def start(command: Sequence[str], stdout: IO, stderr: IO, lock: int) -> subprocess.Popen:
@@ -33,9 +37,18 @@ def start(command: Sequence[str], stdout: IO, stderr: IO, lock: int) -> subproce
     )
 
 
+def logged_warnings(folder: Path) -> list[str]:
+    """The first distinct warnings in a stage's log, which nobody would read while all goes well."""
+    if not (folder / LOG).is_file():
+        return []
+    with open(folder / LOG, encoding="utf-8", errors="replace") as log:
+        warnings = dict.fromkeys(found[1] for line in log if (found := _WARNING.search(line)))
+    return list(warnings)[:_MAX_WARNINGS]
+
+
 class Job:
     def __init__(self, command: Sequence[str], folder: Path, lock: int, *, prints_json: bool):
-        self.log = folder / "log.txt"
+        self.log = folder / LOG
         write_lines(folder / "command.sh", [shlex.join(command)])
         result = folder / JSON_OUTPUT if prints_json else self.log
         with open(self.log, "ab") as stderr, open(result, "ab") as stdout:

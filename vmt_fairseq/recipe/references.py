@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,7 +110,13 @@ class Resolver:
         if not words:
             raise self.error(f"stage {name} has no command.")
         if words[0].spell() == TRAIN:
-            options = {word.spell().partition("=")[0] for word in words}
+            options = Counter(word.spell().partition("=")[0] for word in words)
+            for option, count in options.items():
+                if count > 1 and option.startswith("--"):
+                    raise self.error(
+                        f"{option} is given twice, and only the last would count. "
+                        "Change the setting that gives it already."
+                    )
             if "--save-dir" in options:
                 raise self.error("leave out --save-dir: a stage saves into its own folder.")
             plugin = {} if "--user-dir" in options else {"user_dir": "vmt_fairseq"}

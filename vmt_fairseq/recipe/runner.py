@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.recipe.checks import VmtCheck, check_commands, check_inputs
+from vmt_fairseq.recipe.checks import VmtCheck, check_commands, check_inputs, check_splits
 from vmt_fairseq.recipe.folder import RunFolder, claim, files_at
 from vmt_fairseq.recipe.plan import Plan
-from vmt_fairseq.recipe.process import Job
+from vmt_fairseq.recipe.process import Job, logged_warnings
 from vmt_fairseq.recipe.results import collect_results
 from vmt_fairseq.recipe.stage import Stage
 
@@ -32,8 +32,10 @@ def run_plan(plan: Plan, out: Path, check_vmt: VmtCheck) -> dict[str, Any]:
     check_inputs(plan, out)
     with claim(out) as folder:
         folder.check_ownership(plan.stages, list(plan.outputs))
-        _Runner(plan, folder, check_vmt).run()
+        runner = _Runner(plan, folder, check_vmt)
+        runner.run()
         results = {"format_version": RESULTS_VERSION, **collect_results(plan, out)}
+        results["warnings"] = runner.warnings
         folder.publish(results, {name: file.locate(out) for name, file in plan.outputs.items()})
     return results
 
@@ -44,6 +46,7 @@ class _Runner:
         self.waiting = list(plan.stages)
         self.running: dict[Stage, Job] = {}
         self.finished: set[str] = set()
+        self.warnings: dict[str, list[str]] = {}
         self.checked = False
 
     def run(self) -> None:
@@ -68,7 +71,7 @@ class _Runner:
     def _start(self, stage: Stage) -> None:
         out = self.folder.path
         fingerprint = self.folder.fingerprint(stage)
-        if self.folder.is_finished(stage, fingerprint) and not self._missing(stage):
+        if self._is_done(stage, fingerprint):
             return self._skip(stage, "up to date")
         if not self.checked:
             logger.info("Checking the commands")
@@ -76,7 +79,7 @@ class _Runner:
             self.folder.withdraw_results()
             self.checked = True
         self.folder.recover(stage, fingerprint)
-        if self.folder.is_finished(stage, fingerprint) and not self._missing(stage):
+        if self._is_done(stage, fingerprint):
             return self._skip(stage, "restored from superseded/")
         self._say(stage, "resuming" if self.folder.begin(stage, fingerprint) else "running")
         command = stage.command(out, self.plan.launcher)
@@ -94,11 +97,31 @@ class _Runner:
         if missing := self._missing(stage):
             raise InputError(f"stage {stage.name} did not write {missing[0]}. See {job.log}.")
         self.folder.finish(stage, job.seconds)
+        self._accept(stage)
+
+    def _is_done(self, stage: Stage, fingerprint: str) -> bool:
+        if not self.folder.is_finished(stage, fingerprint):
+            return False
+        missing = self._missing(stage)
+        # Redoing a stage empties its folder, which a mistyped name must not do to a training.
+        if missing and stage.trains:
+            raise InputError(
+                f"stage {stage.name} is finished, but has no {missing[0]}. Correct that name in "
+                f"the recipe, or delete {self.folder.path / stage.name} to train again."
+            )
+        return not missing
+
+    def _accept(self, stage: Stage) -> None:
+        if warnings := logged_warnings(self.folder.path / stage.name):
+            self.warnings[stage.name] = warnings
+            for warning in warnings:
+                logger.warning("%s: %s", stage.name, warning)
+        check_splits(self.plan, self.folder.path, maker=stage.name)
         self.finished.add(stage.name)
 
     def _skip(self, stage: Stage, reason: str) -> None:
         self._say(stage, reason)
-        self.finished.add(stage.name)
+        self._accept(stage)
 
     def _missing(self, stage: Stage) -> list[Path]:
         wanted = [file for file in self.plan.files if file.maker == stage.name]

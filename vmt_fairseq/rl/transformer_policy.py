@@ -18,10 +18,10 @@ Attend = Callable[[int, Tensor], Tensor]
 
 def _linear(*linears: nn.Linear) -> Callable[[Tensor], Tensor]:
     """One function that gives the outputs of `linears` side by side."""
-    weight, bias = linears[0].weight, linears[0].bias
-    if len(linears) > 1:
-        weight = torch.cat([each.weight for each in linears])
-        bias = torch.cat([each.bias for each in linears])
+    if len(linears) == 1:
+        return partial(F.linear, weight=linears[0].weight, bias=linears[0].bias)
+    weight = torch.cat([each.weight for each in linears])
+    bias = torch.cat([each.bias for each in linears])
     return partial(F.linear, weight=weight, bias=bias)
 
 

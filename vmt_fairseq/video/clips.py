@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vmt_fairseq.data.feature_sources import files_by_id
-from vmt_fairseq.data.features import MEDIA_SUFFIXES
+from vmt_fairseq.data.features import MEDIA_SUFFIXES, PHOTO_SUFFIXES
 from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.files import read_text
 
@@ -31,7 +31,8 @@ class Clip:
 
 def find_clips(paths: Sequence[Path], annotations: Sequence[Path] = ()) -> list[Clip]:
     """A clip for each file; or, given VATEX's annotations, for each id whose video is there."""
-    files = files_by_id(paths, MEDIA_SUFFIXES)
+    # A photo beside whole videos is a downloader's thumbnail, and no clip.
+    files = files_by_id(paths, MEDIA_SUFFIXES - PHOTO_SUFFIXES if annotations else MEDIA_SUFFIXES)
     if not annotations:
         return [Clip(video_id, path) for video_id, path in files.items()]
     titled = {found[1]: files[stem] for stem in files if (found := _YT_DLP_NAME.fullmatch(stem))}
