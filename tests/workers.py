@@ -37,7 +37,8 @@ def train():
         if str(trainer.get_num_updates()) == os.environ.get("KILL_AT_UPDATE"):
             os.kill(os.getpid(), signal.SIGKILL)
         log = step(trainer, *args, **kwargs)
-        torch.save(trainer.get_model().state_dict(), f"weights{rank()}.pt")
+        weights = trainer.get_model().named_parameters(remove_duplicate=False)
+        torch.save({name: weight.detach() for name, weight in weights}, f"weights{rank()}.pt")
         return log
 
     Trainer.train_step = watched_step

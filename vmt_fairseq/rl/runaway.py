@@ -61,6 +61,6 @@ class RunawayWatch:
         elif name not in self._raised:
             self._raised.add(name)
             logger.warning(
-                f"{name} is running away: {evidence}. A reward is probably being gamed: "
-                "lower its weight or the learning rate, or add --xe-weight."
+                f"{name} is running away: {evidence}. Unless the starting model did the same, "
+                "a reward is being gamed: lower its weight or the learning rate, or add --xe-weight."
             )
