@@ -1,5 +1,5 @@
 # Reward fine-tuning of a checkpoint that you have. The result is DIR/final.pt.
-# The settings were chosen on Multi30K's validation set, for a model of two million weights.
+# The settings were tried on Multi30K's validation set, for a model of two million weights.
 format_version: 1
 
 inputs:
@@ -33,9 +33,7 @@ settings:
     task: video_translation
     arch: from_checkpoint
     optimizer: adam
-    adam_betas: (0.9, 0.98)
-    lr: 2e-4
-    warmup_updates: 20
+    lr: 1e-4
     no_epoch_checkpoints: true
     disable_validation: true  # the result is an average, not the best checkpoint
     keep_interval_updates: ${average_last}
@@ -47,16 +45,16 @@ settings:
     scst_samples: 4
     scst_temperature: 0.7
     bleu_smoothing: length-neutral
-    xe_weight: 0.05
+    xe_weight: 0
     batch_size: 32
-    max_update: 1920
-    save_interval_updates: 160
+    max_update: 1200
+    save_interval_updates: 100
   xe:                     # the control: as many seconds as `scst`, and as many checkpoints
     criterion: label_smoothed_cross_entropy
     label_smoothing: 0.1
     max_tokens: 2048
-    max_update: 2304
-    save_interval_updates: 192
+    max_update: 1200
+    save_interval_updates: 100
 
 derived:
   trained_matcher:

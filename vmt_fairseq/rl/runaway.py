@@ -62,5 +62,5 @@ class RunawayWatch:
             self._raised.add(name)
             logger.warning(
                 f"{name} is running away: {evidence}. Unless the starting model did the same, "
-                "a reward is being gamed: lower its weight or the learning rate, or add --xe-weight."
+                "a reward is being gamed: lower its weight or --lr, or add --xe-weight."
             )
