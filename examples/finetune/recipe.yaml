@@ -18,7 +18,7 @@ settings:
   decode:
     beam: 5
     lenpen: 0.7
-  longer_lenpen: 1.4      # for the system `longer`; tune it on your validation set
+  longer_lenpen: 1.5      # for the system `longer`; tune it on your validation set
   matcher:
     arch: video_matcher_tiny
     optimizer: adam
