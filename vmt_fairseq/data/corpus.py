@@ -1,11 +1,10 @@
 """A corpus in memory: its splits, and the rule that keeps held-out videos out of training."""
 
 import logging
-import os
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 
-from vmt_fairseq.data.features import MEDIA_SUFFIXES
+from vmt_fairseq.data.features import video_key
 from vmt_fairseq.data.prepared import PreparedData, SplitCounts
 from vmt_fairseq.errors import InputError, name_some
 
@@ -51,12 +50,6 @@ class Split:
             captions={lang: len(rows) for lang, rows in self.captions.items() if rows},
             synthetic=self.synthetic,
         )
-
-
-def video_key(video_id: str) -> str:
-    """What `123.jpg` and `123` have in common."""
-    stem, suffix = os.path.splitext(video_id)
-    return stem if suffix.lower() in MEDIA_SUFFIXES else video_id
 
 
 def _file_key(video_id: str) -> str:

@@ -25,6 +25,12 @@ MEDIA_SUFFIXES = PHOTO_SUFFIXES | {".mp4", ".m4v", ".mkv", ".webm", ".mov", ".av
 _METADATA_CACHE_BYTES = 2**20
 
 
+def video_key(video_id: str) -> str:
+    """What `123.jpg` and `123` have in common."""
+    stem, suffix = os.path.splitext(video_id)
+    return stem if suffix.lower() in MEDIA_SUFFIXES else video_id
+
+
 def dataset_name(video_id: str) -> str:
     """The name under which we store an id: in HDF5 a slash makes a group, and "." is one."""
     return "%2E" if video_id == "." else video_id.replace("%", "%25").replace("/", "%2F")
@@ -99,8 +105,7 @@ class FeatureStore(Mapping[str, np.ndarray]):
         return {**self.__dict__, "_handle": None}
 
     def _find(self, video_id: str) -> h5py.Dataset | None:
-        stem, suffix = os.path.splitext(video_id)
-        for key in (video_id, stem) if suffix.lower() in MEDIA_SUFFIXES else (video_id,):
+        for key in dict.fromkeys((video_id, video_key(video_id))):
             # A user's own file may have let the slashes of an id make groups.
             entry = self._file.get(dataset_name(key) if self._ours else key) if key else None
             if isinstance(entry, h5py.Dataset):

@@ -14,7 +14,7 @@ from vmt_fairseq.data.pharaoh import coverage_scores
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.vocabulary import untagged
 from vmt_fairseq.data.word_alignment import alignment_scores
-from vmt_fairseq.data.writing import write_data
+from vmt_fairseq.data.writing import write_like
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import new_output, write_lines
 
@@ -41,7 +41,7 @@ def filter_data(
 ) -> Filtered:
     """Copy `data` to `out` with the best training pairs: `keep` of them, or a float's share."""
     prepared = PreparedData(data)
-    source_lang, target_lang = prepared.langs
+    target_lang = prepared.manifest.target_lang
     target = prepared.text("train", target_lang)
     splits = {name: Split.read(prepared, name) for name in prepared.manifest.splits}
     train = splits["train"]
@@ -67,14 +67,7 @@ def filter_data(
             captions=_with_dropped_targets(train, kept, target_lang),
             synthetic=int(kept[len(kept) - train.synthetic :].sum()),
         )
-        write_data(
-            folder,
-            splits,
-            source_lang=source_lang,
-            target_lang=target_lang,
-            tokenized=prepared.manifest.tokenized,
-            like=prepared.folder,
-        )
+        write_like(prepared, folder, splits)
         dropped = (
             {
                 "score": float(scores[row]),

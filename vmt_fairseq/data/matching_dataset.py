@@ -1,7 +1,6 @@
 """Captions with their videos, for training and evaluating a matcher."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -12,7 +11,7 @@ import torch
 from fairseq.data import FairseqDataset
 from torch import Tensor
 
-from vmt_fairseq.data.features import MEDIA_SUFFIXES, FeatureStore
+from vmt_fairseq.data.features import FeatureStore, video_key
 from vmt_fairseq.data.matcher_vocabulary import PAD, MatcherVocabulary
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.video_dataset import VideoBatch, find_videos
@@ -51,8 +50,8 @@ def read_captions(
 
 def _one_name(video: str, store: FeatureStore) -> str:
     """`123.jpg` and `123` are one video where the store says so, and no negatives of each other."""
-    stem, suffix = os.path.splitext(video)
-    return stem if suffix.lower() in MEDIA_SUFFIXES and stem in store else video
+    key = video_key(video)
+    return key if key != video and key in store else video
 
 
 def pad_tokens(sentences: Sequence[Any]) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from vmt_fairseq.data.corpus import Split, video_key
+from vmt_fairseq.data.corpus import Split
+from vmt_fairseq.data.features import video_key
 from vmt_fairseq.data.subwords import MAX_SENTENCE_CHARACTERS
 from vmt_fairseq.data.text_form import one_line, to_form
 from vmt_fairseq.errors import InputError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.languages import default_bleu_tokenizer
-from vmt_fairseq.data.prepared import MANIFEST, Manifest
+from vmt_fairseq.data.prepared import MANIFEST, Manifest, PreparedData
 from vmt_fairseq.data.text_form import one_line
 from vmt_fairseq.data.vocabulary import Vocabulary
 from vmt_fairseq.files import new_output, write_lines
@@ -60,3 +60,16 @@ def write_data(
                 write_lines(folder / f"{name}.captions.{lang}.tsv", rows)
         write_lines(folder / MANIFEST, [manifest.to_json()])
     return manifest
+
+
+def write_like(original: PreparedData, out: Path, splits: dict[str, Split]) -> None:
+    """Write `splits` with the languages, text form and vocabularies of `original`."""
+    source_lang, target_lang = original.langs
+    write_data(
+        out,
+        splits,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        tokenized=original.manifest.tokenized,
+        like=original.folder,
+    )

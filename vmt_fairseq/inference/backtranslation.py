@@ -5,10 +5,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from vmt_fairseq.data.corpus import Split, video_key
+from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.detokenizer import SYNTHETIC_TAG
+from vmt_fairseq.data.features import video_key
 from vmt_fairseq.data.prepared import PreparedData
-from vmt_fairseq.data.writing import write_data
+from vmt_fairseq.data.writing import write_like
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import refuse_existing
 from vmt_fairseq.inference.search import Search
@@ -58,14 +59,7 @@ def backtranslate(
         ids=ids if train.ids is not None or any(ids) else None,
         synthetic=len(pairs),
     )
-    write_data(
-        out,
-        splits,
-        source_lang=source_lang,
-        target_lang=target_lang,
-        tokenized=data.manifest.tokenized,
-        like=data.folder,
-    )
+    write_like(data, out, splits)
     return {
         "real": real,
         "synthetic": len(pairs),
