@@ -1,6 +1,7 @@
 """Reading users' text files, and writing outputs that appear whole or not at all."""
 
 import gzip
+import hashlib
 import os
 import shutil
 import tempfile
@@ -40,6 +41,15 @@ def read_lines(path: Path) -> list[str]:
     if not lines[-1]:
         lines.pop()
     return [line.rstrip("\r") for line in lines]
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file of any size."""
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from vmt_fairseq import __version__
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.files import read_text
+from vmt_fairseq.files import file_digest, read_text
 from vmt_fairseq.recipe.stage import HERE, File, Stage
 
 FORMAT_VERSION = 1
@@ -183,7 +183,7 @@ class RunFolder:
             known_stamp, digest = self._digests.get(str(file), (None, None))
             if known_stamp != stamp:
                 settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
-                digest = _file_digest(file)
+                digest = file_digest(file)
                 if settled:
                     self._digests[str(file)], learnt = (stamp, digest), True
             whole.update(os.fsencode(f"{str(file).removeprefix(str(path))}\0{digest}"))
@@ -198,14 +198,6 @@ class RunFolder:
             file.flush()
             os.fsync(file.fileno())
         os.replace(file.name, path)
-
-
-def _file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _read(path: Path) -> dict[str, Any]:

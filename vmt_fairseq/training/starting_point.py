@@ -1,6 +1,5 @@
 """Refuses to start from weights that fairseq would load into the wrong model, or ignore."""
 
-import hashlib
 import importlib.util
 import logging
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 
 from vmt_fairseq import compat
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import file_digest
 from vmt_fairseq.models.architecture import differences
 from vmt_fairseq.models.checkpoint import (
     check_dictionaries,
@@ -40,7 +40,7 @@ def check_starting_point(
         raise InputError("fairseq's --bf16 switches on TPU mode. Use --fp16 or --amp.")
 
     start = run.checkpoint.finetune_from_model
-    origin = _digest(Path(start)) if start and Path(start).is_file() else None
+    origin = file_digest(Path(start)) if start and Path(start).is_file() else None
     path = checkpoint_to_load(run.checkpoint)
     if path is not None:
         state = load_checkpoint(path)
@@ -101,11 +101,3 @@ def _check_sizes(weights: dict[str, Any], task: Any, path: Path) -> None:
                 f"the {part} of {path} knows {len(table):,} symbols, but the data's dictionary "
                 f"has {len(dictionary):,}. Prepare the data with `vmt prepare --like` its folder."
             )
-
-
-def _digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
