@@ -66,6 +66,10 @@ class Vocabulary:
         (folder / f"spm.{lang}.model").write_bytes(self.subwords.model_bytes)
         self.dictionary.save(str(folder / f"dict.{lang}.txt"))
 
+    def encode(self, line: str) -> list[int]:
+        """The tokens of a line that has the data's form, closed by the end of sentence."""
+        return [*map(self.dictionary.index, _pieces(self.subwords, line)), self.dictionary.eos()]
+
     def binarize(self, lines: Sequence[str], prefix: Path) -> None:
         """Write `prefix`.bin and `prefix`.idx as `fairseq-preprocess` does."""
         dictionary = self.dictionary
@@ -77,9 +81,9 @@ class Vocabulary:
         builder = indexed_dataset.make_builder(f"{prefix}.bin", "mmap", len(dictionary))
         unknown = total = 0
         for line in tqdm(lines, desc=prefix.name, unit=" lines", leave=False, disable=None):
-            tokens = [dictionary.index(piece) for piece in _pieces(self.subwords, line)]
+            tokens = self.encode(line)
             unknown += tokens.count(dictionary.unk())
-            total += len(tokens)
-            builder.add_item(torch.from_numpy(np.array([*tokens, dictionary.eos()])))
+            total += len(tokens) - 1
+            builder.add_item(torch.from_numpy(np.array(tokens)))
         builder.finalize(f"{prefix}.idx")
         logger.info(f"{prefix.name}: {len(lines):,} lines, {total:,} pieces, {unknown:,} unknown")

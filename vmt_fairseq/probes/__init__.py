@@ -1,0 +1,1 @@
+"""Tests of whether a translator uses the picture."""
