@@ -19,6 +19,8 @@ from vmt_fairseq.files import read_lines
 
 logger = logging.getLogger(__name__)
 
+#: Stands for a masked word. SentencePiece reserves it, so it is `<unk>` in every dictionary.
+MASK = "\u2585"
 _TAG_PREFIX = f"{SYNTHETIC_TAG} "
 
 
@@ -28,7 +30,12 @@ def untagged(line: str) -> str:
 
 def _pieces(subwords: Subwords, line: str) -> list[str]:
     text = untagged(line)
-    [pieces] = subwords.encode([text])
+    first, *after_masks = text.split(MASK)
+    [pieces] = subwords.encode([first])
+    if after_masks:
+        # SentencePiece would add a piece for the space before a mask, and merge adjacent masks.
+        [alone, *parts] = subwords.encode(MASK + part for part in ("", *after_masks))
+        pieces += (piece for part in parts for piece in (MASK, *part[len(alone) :]))
     return pieces if text == line else [SYNTHETIC_TAG, *pieces]
 
 
@@ -82,7 +89,7 @@ class Vocabulary:
         unknown = total = 0
         for line in tqdm(lines, desc=prefix.name, unit=" lines", leave=False, disable=None):
             tokens = self.encode(line)
-            unknown += tokens.count(dictionary.unk())
+            unknown += tokens.count(dictionary.unk()) - line.count(MASK)
             total += len(tokens) - 1
             builder.add_item(torch.from_numpy(np.array(tokens)))
         builder.finalize(f"{prefix}.idx")

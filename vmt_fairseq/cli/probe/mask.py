@@ -1,0 +1,53 @@
+"""`vmt probe mask`: a copy of the data with source words masked."""
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+
+def add_probe(probes: Any) -> None:
+    parser = probes.add_parser("mask", help="write a copy of the data with source words masked")
+    parser.add_argument("data", type=Path, metavar="DATA", help="a folder made by `vmt prepare`")
+    rule = parser.add_mutually_exclusive_group(required=True)
+    rule.add_argument(
+        "--keep-first", type=_count, metavar="K", help="mask everything after the first K words"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DATA2", help="a new folder")
+    parser.add_argument(
+        "--video-features",
+        type=Path,
+        metavar="F.h5",
+        help="keep only the pairs whose videos are in this file",
+    )
+    parser.add_argument("--json", action="store_true", help="print the counts as JSON")
+    parser.set_defaults(run=_run)
+
+
+def _count(value: str) -> int:
+    if not value.isdecimal():
+        raise argparse.ArgumentTypeError(f"{value!r} is not a number of words, such as 4")
+    return int(value)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from vmt_fairseq.data.features import FeatureStore
+    from vmt_fairseq.data.prepared import PreparedData
+    from vmt_fairseq.probes import mask_rules
+    from vmt_fairseq.probes.masking import mask_data
+
+    data = PreparedData(args.data)
+    rule = mask_rules.after_first(args.keep_first, data.manifest.source_lang)
+    features = FeatureStore(args.video_features) if args.video_features else None
+    report = mask_data(data, args.out, rule, features)
+    if args.json:
+        print(json.dumps({name: dataclasses.asdict(counts) for name, counts in report.items()}))
+        return
+    for name, counts in report.items():
+        share = counts.masked_words / max(counts.words, 1)
+        dropped = f"; left out {counts.dropped:,} without features" if counts.dropped else ""
+        print(
+            f"{name}: masked {counts.masked_words:,} of {counts.words:,} words ({share:.1%}), "
+            f"in {counts.masked_sentences:,} of {counts.sentences:,} sentences{dropped}"
+        )

@@ -1,0 +1,106 @@
+"""A copy of prepared data with source words masked (Caglayan et al. 2019)."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import compress
+from pathlib import Path
+
+from tqdm import tqdm
+
+from vmt_fairseq.data.corpus import Split
+from vmt_fairseq.data.features import FeatureStore
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.data.text_form import one_line
+from vmt_fairseq.data.vocabulary import MASK, untagged
+from vmt_fairseq.data.writing import write_like
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import refuse_existing
+from vmt_fairseq.probes.mask_rules import MaskRule, Span, word_spans
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Masked:
+    """The counts of one split, over the pairs that were kept."""
+
+    sentences: int = 0
+    masked_sentences: int = 0
+    words: int = 0
+    masked_words: int = 0
+    #: Pairs left out because they have no features.
+    dropped: int = 0
+
+
+def mask_data(
+    data: PreparedData, out: Path, rule: MaskRule, features: FeatureStore | None = None
+) -> dict[str, Masked]:
+    """Write `data` to `out` with the words that `rule` finds masked, in every split."""
+    refuse_existing(out, folder=True)
+    source_lang = data.manifest.source_lang
+    splits, report = {}, {}
+    for name in data.manifest.splits:
+        split = Split.read(data, name)
+        if split.captions.pop(source_lang, None):
+            logger.info(f"{name}: the {source_lang} captions are left out, as they are unmasked")
+        rows: Sequence[int] = range(len(split.source))
+        if features is not None:
+            split, rows = _with_features(split, features)
+        counts = report[name] = Masked(len(rows), dropped=data.counts(name).pairs - len(rows))
+        if not rows and name == "train":
+            raise InputError(
+                f"no training pair of {data.folder} has features. "
+                "Check that the feature file names its videos as train.ids does."
+            )
+        if not rows:
+            logger.warning(f"{name} is left out, because none of its pairs has features")
+            continue
+        source = []
+        for row, line in zip(
+            tqdm(rows, name, leave=False, disable=None), split.source, strict=True
+        ):
+            text = untagged(line)
+            spans = rule(name, row, text)
+            starts = [start for start, _ in word_spans(text, source_lang)]
+            hidden = (at for span in spans for at in range(*span) if text[at] != " ")
+            counts.words += len(starts)
+            counts.masked_words += len({bisect_right(starts, at) for at in hidden})
+            counts.masked_sentences += bool(spans)
+            tag = line.removesuffix(text)
+            source.append(tag + mask_spans(text, spans, spaced=data.manifest.tokenized))
+        splits[name] = replace(split, source=source)
+    if not any(counts.masked_words for counts in report.values()):
+        raise InputError(f"no word of the {source_lang} text would be masked. Check the rule.")
+    write_like(data, out, splits)
+    return report
+
+
+def mask_spans(text: str, spans: Sequence[Span], *, spaced: bool) -> str:
+    """One mask for each word of each span. In `spaced` text, a mask is a word of its own."""
+    parts, done = [], 0
+    for start, end in spans:
+        masks = " ".join(MASK for _ in text[start:end].split())
+        parts += [text[done:start], masks]
+        done = end
+    return one_line((" " if spaced else "").join([*parts, text[done:]]))
+
+
+def _with_features(split: Split, features: FeatureStore) -> tuple[Split, list[int]]:
+    """The part of a split whose videos have features, and the rows that it came from."""
+    present = cache(features.__contains__)
+    ids = split.ids or [""] * len(split.source)
+    kept = [present(video) for video in ids]
+    part = Split(
+        source=list(compress(split.source, kept)),
+        target=None if split.target is None else list(compress(split.target, kept)),
+        ids=list(compress(ids, kept)),
+        captions={
+            lang: [(video, text) for video, text in rows if present(video)]
+            for lang, rows in split.captions.items()
+        },
+        synthetic=sum(kept[len(kept) - split.synthetic :]),
+    )
+    return part, list(compress(range(len(kept)), kept))
