@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from vmt_fairseq.data import FeatureStore
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.recipe.folder import files_at
@@ -41,6 +42,8 @@ def check_inputs(plan: Plan, out: Path) -> None:
 
 def check_splits(plan: Plan, out: Path, *, maker: str | None) -> None:
     """Check that the splits can be scored or submitted, if stage `maker` has just made the data."""
+    if plan.video_features and plan.video_features.maker == maker:
+        FeatureStore(plan.video_features.locate(out)).close()
     if plan.data and plan.data.maker == maker:
         data = PreparedData(plan.data.locate(out))
         for split in plan.submitted_splits:

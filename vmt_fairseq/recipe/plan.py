@@ -7,15 +7,16 @@ from typing import Any
 
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.recipe.references import Resolver, Scope, as_list, to_words
-from vmt_fairseq.recipe.source import Recipe, check_keys
+from vmt_fairseq.recipe.source import MEASUREMENTS, Recipe, check_keys
 from vmt_fairseq.recipe.stage import HERE, File, Stage, Word
 
 logger = logging.getLogger(__name__)
 
 #: Names in a run's folder that the runner uses itself.
-TAKEN = ("translate", "submit", "submissions", "superseded", "results.json")
+TAKEN = ("translate", "submit", "submissions", "superseded", "results.json", "report.html")
 JSON_OUTPUT = "result.json"
 _SYSTEM_KEYS = ("model", "decode", "controls", "submission", "outputs")
+_EVALUATE_KEYS = ("data", "splits", "decode", "video_features")
 
 
 @dataclass
@@ -36,7 +37,10 @@ class Plan:
     data: File | None = None
     scored_splits: list[str] = field(default_factory=list)
     submitted_splits: set[str] = field(default_factory=set)
+    #: The features that say which sentences have a video.
+    video_features: File | None = None
     recall: dict[str, File] = field(default_factory=dict)
+    awareness: dict[str, File] = field(default_factory=dict)
     #: Files to copy to the top of the run's folder, by their name there.
     outputs: dict[str, File] = field(default_factory=dict)
 
@@ -46,7 +50,8 @@ class Plan:
         files = [file for stage in self.stages for file in stage.reads]
         for system in self.systems.values():
             files += [file for runs in system.translations.values() for file in runs.values()]
-        return list(dict.fromkeys([*files, *self.recall.values(), *self.outputs.values()]))
+        files += [*self.recall.values(), *self.awareness.values(), *self.outputs.values()]
+        return list(dict.fromkeys([*files, *filter(None, [self.video_features])]))
 
 
 def make_plan(recipe: Recipe) -> Plan:
@@ -68,8 +73,12 @@ def make_plan(recipe: Recipe) -> Plan:
     if not recipe.systems:
         for name in recipe.stages:
             resolver.lookup(f"every_seed.{name}", first)
-    for name, node in recipe.recall.items():
-        _add_recall(plan, resolver, name, node)
+    if plan.systems and (features := resolver.value(recipe.evaluate.get("video_features"), first)):
+        plan.video_features = _one_file(features, "evaluate.video_features")
+    for section in MEASUREMENTS:
+        for name, node in getattr(recipe, section).items():
+            if file := _measurement(resolver, section, name, node):
+                getattr(plan, section)[name] = file
     plan.stages = _ordered(resolver.stages, list(recipe.stages))
     if not plan.stages:
         raise InputError(f"{recipe.path} leaves nothing to run with these settings.")
@@ -92,7 +101,7 @@ def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -
     controls = [str(control) for control in as_list(resolver.value(written.get("controls"), first))]
     check_keys(controls, set(recipe.systems) - {name}, f"{place}: unknown control")
 
-    check_keys(recipe.evaluate, ["data", "splits", "decode"], f"{recipe.path}: `evaluate` has no")
+    check_keys(recipe.evaluate, _EVALUATE_KEYS, f"{recipe.path}: `evaluate` has no")
     plan.data = _one_file(resolver.value(recipe.evaluate.get("data"), first), "evaluate.data")
     splits = as_list(resolver.value(recipe.evaluate.get("splits", "valid"), first))
     plan.scored_splits = [_check_name(str(split), recipe) for split in splits]
@@ -129,19 +138,23 @@ def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -
         plan.outputs[output] = _one_file(value, f"the output {output}")
 
 
-def _add_recall(plan: Plan, resolver: Resolver, name: str, node: Any) -> None:
-    """Recall describes a matcher that the systems use. It brings in no stage but its own."""
+def _measurement(resolver: Resolver, section: str, name: str, node: Any) -> File | None:
+    """A measurement describes a model that the systems use. It brings in no stage but its own."""
     before = dict(resolver.stages)
     value = resolver.value(node, Scope(resolver.seeds[0]))
     if value is None:
-        return
-    maker = _one_file(value, f"recall.{name}").maker
-    if maker is None or not resolver.stages[maker].prints_json:
-        raise InputError(f"recall.{name} must be a stage that runs `vmt retrieve --json`.")
-    if resolver.stages[maker].needs <= set(before):
-        plan.recall[name] = File(f"/{JSON_OUTPUT}", maker)
-    else:
-        resolver.stages = before
+        return None
+    stage = resolver.stages.get(_one_file(value, f"{section}.{name}").maker or "")
+    if stage is None or not stage.prints_json:
+        command = MEASUREMENTS[section]
+        raise InputError(f"{section}.{name} must be a stage that runs `{command} --json`.")
+    # A translator that is an input needs no stage, and may still be that of a system left out.
+    given = {file for file in stage.files_of("--path") if file.maker is None}
+    read = {file for each in before.values() for file in each.reads}
+    if stage.needs <= set(before) and (section == "recall" or given <= read):
+        return File(f"/{JSON_OUTPUT}", stage.name)
+    resolver.stages = before
+    return None
 
 
 def _ordered(stages: dict[str, Stage], declared: list[str]) -> list[Stage]:

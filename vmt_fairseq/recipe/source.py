@@ -15,7 +15,9 @@ from vmt_fairseq.files import read_text
 FORMAT_VERSION = 1
 MAX_CHARACTERS = 200_000
 MAX_DEPTH = 30
-SECTIONS = ("inputs", "settings", "derived", "stages", "evaluate", "systems", "recall")
+#: The sections that name stages whose JSON joins the results, and the command of such a stage.
+MEASUREMENTS = {"recall": "vmt retrieve", "awareness": "vmt probe awareness"}
+SECTIONS = ("inputs", "settings", "derived", "stages", "evaluate", "systems", *MEASUREMENTS)
 #: The settings that every recipe has, because the runner itself reads them.
 RUNNER_SETTINGS = {"seeds": [1], "systems": [], "launcher": None, "jobs": 1}
 RESERVED_NAMES = ("here", "seed", "stage", "every_seed")
@@ -38,6 +40,7 @@ class Recipe:
     evaluate: dict[str, Any]
     systems: dict[str, Any]
     recall: dict[str, Any]
+    awareness: dict[str, Any]
 
 
 def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:

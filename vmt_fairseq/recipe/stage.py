@@ -1,6 +1,7 @@
 """A stage: one command, with the files that it reads kept apart from its other words."""
 
 import dataclasses
+import itertools
 import os
 import shutil
 import sys
@@ -72,6 +73,15 @@ class Stage:
     @property
     def needs(self) -> set[str]:
         return {file.maker for file in self.reads if file.maker}
+
+    def files_of(self, option: str) -> list[File]:
+        """The files in `OPTION FILE` or `OPTION=FILE`."""
+        return [
+            file
+            for before, word in itertools.pairwise(self.words)
+            if before.spell() == option or word.spell().startswith(f"{option}=")
+            for file in word.files
+        ]
 
     def arguments(self, out: Path) -> list[str]:
         """The command as a user would type it."""
