@@ -33,7 +33,7 @@ def whole_config(part: Any) -> Any | None:
     fairseq offers no way to it, but keeps omegaconf's link to the parent. None for a
     component that a program built by hand.
     """
-    parent = part.__dict__.get("_parent")
+    parent = getattr(part, "__dict__", {}).get("_parent")
     return parent if parent is not None and "checkpoint" in parent else None
 
 

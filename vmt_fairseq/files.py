@@ -43,6 +43,27 @@ def read_lines(path: Path) -> list[str]:
     return [line.rstrip("\r") for line in lines]
 
 
+def read_filled_lines(path: Path) -> list[str]:
+    """The lines of a file in which each must hold something. Empty ones at the end do no harm."""
+    lines = [line.strip() for line in read_lines(path)]
+    while lines and not lines[-1]:
+        lines.pop()
+    if not lines or not all(lines):
+        raise InputError(f"{path}, line {[*lines, ''].index('') + 1} is empty. Fill or remove it.")
+    return lines
+
+
+def read_ids(path: Path, count: int) -> list[str]:
+    """The video of each of `count` lines of text; empty for a line that has none."""
+    ids = [line.strip() for line in read_lines(path)]
+    if len(ids) < count or any(ids[count:]):
+        raise InputError(
+            f"{path} has {len(ids):,} lines, but the text has {count:,}. Give one video id for "
+            "each line, with no header, and an empty line where there is no video."
+        )
+    return ids[:count]
+
+
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file of any size."""
     digest = hashlib.sha256()

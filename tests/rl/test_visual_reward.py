@@ -61,7 +61,7 @@ def test_casting_or_training_the_criterion_leaves_the_matcher_alone(
     optimizer = torch.optim.SGD([*model.parameters(), *criterion.parameters()], lr=1)
     criterion.half().train()(model, toy.batch(task, range(8)))[0].backward()
     optimizer.step()
-    matcher = criterion.rewards._rewards["matcher"]._embedder.model
+    matcher = criterion.rewards._rewards["matcher"]._similarity.embedder.model
     assert not criterion.state_dict() and not matcher.training
     torch.testing.assert_close(matcher.state_dict(), toy.weights(toy_matcher), rtol=0, atol=0)
 

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from vmt_fairseq.cli.translate import add_decoding_options, search_from
+from vmt_fairseq.cli.decoding import add_decoding_options, search_from
 
 
 def add_command(commands: Any) -> None:

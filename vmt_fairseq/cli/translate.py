@@ -1,26 +1,24 @@
-"""`vmt translate`, and the options of every command that decodes."""
+"""`vmt translate`."""
 
 import argparse
-import dataclasses
 import json
-import os
+import logging
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from vmt_fairseq.cli.decoding import (
+    add_decoding_options,
+    add_matcher_weight,
+    add_video_options,
+    search_from,
+    videos_from,
+)
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.files import new_output, read_lines, write_lines
-from vmt_fairseq.inference.search import Search
+from vmt_fairseq.files import new_output, read_ids, read_lines, write_lines
 
-_SEARCH_HELP = {
-    "beam": "beam width",
-    "lenpen": "length penalty; higher favours longer translations",
-    "max_len_a": "a translation has at most A * source pieces + B pieces",
-    "max_len_b": "the B of --max-len-a",
-    "batch_size": "most sentences in a batch",
-    "max_tokens": "most source pieces in a batch",
-}
+logger = logging.getLogger(__name__)
 
 
 def add_command(commands: Any) -> None:
@@ -42,40 +40,14 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "--nbest", type=int, metavar="N", help="N rows a line: line number, score, translation"
     )
+    add_video_options(parser)
+    parser.add_argument("--ids", type=Path, metavar="FILE", help="the video of each --input line")
+    parser.add_argument(
+        "--rerank", type=Path, metavar="MATCHER", help="let this matcher rescore the beam"
+    )
+    add_matcher_weight(parser, "--rerank-weight")
     parser.add_argument("--overwrite", action="store_true", help="replace existing output files")
     parser.set_defaults(run=_run)
-
-
-def add_decoding_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="a folder made by `vmt prepare`")
-    parser.add_argument(
-        "--path",
-        type=_checkpoint_paths,
-        required=True,
-        metavar="CKPT[:CKPT]",
-        help="a checkpoint, or several for an ensemble",
-    )
-    group = parser.add_argument_group("decoding")
-    for field in dataclasses.fields(Search):
-        group.add_argument(
-            f"--{field.name.replace('_', '-')}",
-            type=field.type,
-            default=field.default,
-            metavar="N",
-            help=f"{_SEARCH_HELP[field.name]} (default: %(default)s)",
-        )
-    group.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
-
-
-def search_from(args: argparse.Namespace) -> Search:
-    return Search(**{name: getattr(args, name) for name in _SEARCH_HELP})
-
-
-def _checkpoint_paths(text: str) -> list[Path]:
-    parts = [text] if os.path.isfile(text) else text.split(os.pathsep)
-    if not all(parts):
-        raise argparse.ArgumentTypeError(f"{text!r} has an empty checkpoint name")
-    return [Path(part) for part in parts]
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -85,6 +57,24 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError("--submission needs the video ids of a split. Use --split test.")
     if args.submission and args.output and args.submission.resolve() == args.output.resolve():
         raise InputError("--output and --submission name the same file.")
+    if (args.rerank or args.ids) and not args.video_features:
+        raise InputError(f"{'--rerank' if args.rerank else '--ids'} needs --video-features F.h5.")
+    if args.video_features and (args.input is None) != (args.ids is None):
+        raise InputError("--input needs --ids FILE to name its videos; a --split has its own.")
+
+
+def _translate(args: argparse.Namespace, translator: Any, lines: list[str], videos: Any) -> Any:
+    """The --nbest hypotheses of each line."""
+    from vmt_fairseq.inference.reranking import rerank
+
+    search, count = search_from(args), args.nbest or 1
+    if not args.rerank:
+        if videos and not translator.reads_video:
+            logger.warning("this model reads no video, so the features go unused without --rerank")
+        return translator.nbest(lines, search, count, videos)
+    similarity = translator.similarity(args.rerank, videos)
+    beams = translator.nbest(lines, search, max(count, translator.beam_width(search)), videos)
+    return [beam[:count] for beam in rerank(beams, similarity, videos, weight=args.rerank_weight)]
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -92,12 +82,15 @@ def _run(args: argparse.Namespace) -> None:
     from vmt_fairseq.data.text_form import to_form
     from vmt_fairseq.inference.submission import submission_json, submission_keys
 
-    search = search_from(args)
+    search_from(args)
     _check_options(args)
     data = PreparedData(args.data)
     keys = submission_keys(data, args.split) if args.submission else []
     if args.split is None:
         lines = read_lines(Path("/dev/stdin" if args.input == "-" else args.input))
+        videos = videos_from(args, lambda: read_ids(args.ids, len(lines)), name=str(args.ids))
+    else:
+        videos = videos_from(args, lambda: data.ids(args.split), name=args.split)
 
     with ExitStack() as outputs:
         output, submission = (
@@ -117,7 +110,7 @@ def _run(args: argparse.Namespace) -> None:
             lines = to_form(lines, translator.source_lang, tokenized=data.manifest.tokenized)
         else:
             lines = data.text(args.split, translator.source_lang)
-        found = translator.nbest(lines, search, args.nbest or 1)
+        found = _translate(args, translator, lines, videos)
 
         rows = best = [beam[0].text for beam in found]
         result: dict[str, Any] = {**langs, "translations": best}

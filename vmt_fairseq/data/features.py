@@ -20,6 +20,7 @@ EXTRACTION_ATTRIBUTE = "vmt_extraction"
 NAMES_ATTRIBUTE = "vmt_backbone_names"
 SOURCE_ATTRIBUTE = "vmt_source_bytes"
 MAX_VALUES_PER_VIDEO = 2**28
+MISSING_VIDEO_POLICIES = ("error", "keep", "drop")
 PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png"})
 MEDIA_SUFFIXES = PHOTO_SUFFIXES | {".mp4", ".m4v", ".mkv", ".webm", ".mov", ".avi"}
 _METADATA_CACHE_BYTES = 2**20

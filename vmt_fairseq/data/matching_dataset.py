@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -27,6 +28,14 @@ class Captions:
     texts: list[str]
     #: How many more captions the split has, of videos that have no features.
     left_out: int
+
+    def share(self, share: float) -> "Captions":
+        """A random part of the captions: the same in every run, and inside any larger share."""
+        order = np.random.default_rng(list(self.lang.encode())).permutation(len(self.texts))
+        kept = sorted(order[: max(1, round(share * len(order)))])
+        logger.info(f"training on {len(kept):,} of the {len(order):,} {self.lang} captions")
+        videos, texts = ([column[index] for index in kept] for column in (self.videos, self.texts))
+        return Captions(self.lang, videos, texts, self.left_out)
 
 
 def read_captions(
@@ -72,6 +81,9 @@ class MatchingDataset(FairseqDataset):
         store: FeatureStore,
     ) -> None:
         self.split, self.captions, self.store = split, captions, store
+        ends = np.cumsum([len(part.texts) for part in captions])
+        #: The indices of each language's captions.
+        self._languages = np.split(np.arange(ends[-1]), ends[:-1])
         self.videos = [video for part in captions for video in part.videos]
         self.tokens = [
             np.array(sentence, dtype=np.int32)
@@ -100,9 +112,36 @@ class MatchingDataset(FairseqDataset):
         self.epoch = epoch
 
     def ordered_indices(self) -> np.ndarray:
-        """A new order each epoch, not by length: a batch is also its own set of negatives."""
+        """A new order each epoch, not by length: a batch is also its own set of negatives.
+
+        A language that has fewer captions repeats them, and so gets as much training.
+        """
         # fairseq has seeded NumPy with --seed, on some hosts without the epoch.
-        return np.random.default_rng([np.random.randint(2**31), self.epoch]).permutation(len(self))
+        rng = np.random.default_rng([np.random.randint(2**31), self.epoch])
+        most = max(map(len, self._languages))
+        parts = [
+            part if len(part) == most else np.resize(rng.permutation(part), most)
+            for part in self._languages
+        ]
+        return rng.permutation(np.concatenate(parts))
+
+    @cached_property
+    def bilingual_videos(self) -> list[tuple[list[int], ...]]:
+        """For each video with captions in every language, their indices by language."""
+        grouped: dict[str, tuple[list[int], ...]] = {}
+        for language, indices in enumerate(self._languages):
+            for index in indices:
+                groups = grouped.setdefault(self.videos[index], tuple([] for _ in self._languages))
+                groups[language].append(index)
+        return [groups for groups in grouped.values() if all(groups)]
+
+    def caption_pairs(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """A caption for each of up to `count` random videos in one language, then in the other."""
+        videos = self.bilingual_videos
+        drawn = rng.choice(len(videos), min(count, len(videos)), replace=False)
+        sides = zip(*(videos[video] for video in drawn), strict=True)
+        indices = [group[rng.integers(len(group))] for side in sides for group in side]
+        return pad_tokens([self.tokens[index] for index in indices])
 
     def collater(self, samples: list[int]) -> dict[str, Any]:
         if not samples:

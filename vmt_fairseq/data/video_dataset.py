@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from fairseq.data import (
     BaseWrapperDataset,
     ConcatDataset,
@@ -62,6 +63,18 @@ class VideoBatch:
         of_sentence = [index.get(video) for video in sentence_videos]
         return cls(ids, torch.from_numpy(features), torch.tensor(counts), of_sentence)
 
+    @property
+    def real(self) -> Tensor:
+        """(videos, segments): which segments are no padding."""
+        return torch.arange(self.features.size(1)) < self.segment_counts[:, None]
+
+    def by_sentence(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """`features` and `real` with a row for each sentence: all padding if it has no video."""
+        rows = [-1 if video is None else video for video in self.of_sentence]
+        least = int(not self.ids)
+        features = F.pad(self.features.to(device), (0, 0, 0, least, 0, 1))
+        return features[rows], F.pad(self.real.to(device), (0, least, 0, 1))[rows]
+
 
 class _Renumbered(BaseWrapperDataset):
     def __init__(self, dataset: FairseqDataset, first_id: int) -> None:
@@ -106,9 +119,12 @@ class VideoDataset(BaseWrapperDataset):
         found: np.ndarray,
         *,
         drop_missing: bool,
+        for_model: bool,
     ) -> None:
         super().__init__(dataset)
         self.store, self.ids, self.found, self.drop_missing = store, ids, found, drop_missing
+        #: Whether the model's own input gets the videos too.
+        self.for_model = for_model
 
     def ordered_indices(self) -> np.ndarray:
         indices = self.dataset.ordered_indices()
@@ -120,4 +136,6 @@ class VideoDataset(BaseWrapperDataset):
             # Collaters sort their rows, so only the batch's own ids give the order.
             videos = [self.ids[i] if self.found[i] else None for i in batch["id"].tolist()]
             batch["video"] = VideoBatch.read(self.store, videos)
+            if self.for_model:
+                batch["net_input"]["video"] = batch["video"]
         return batch

@@ -9,8 +9,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.matcher_vocabulary import UNKNOWN
 from vmt_fairseq.data.matching_dataset import Captions, read_captions
 from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.data.text_form import to_form
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.embedding import Embedder, load_matcher
@@ -71,10 +73,17 @@ def caption_recall(embedder: Embedder, captions: Captions, store: FeatureStore) 
     }
 
 
+def _load(matcher: Path, store: FeatureStore, *, cpu: bool) -> Embedder:
+    embedder = load_matcher(matcher, store)
+    if torch.cuda.is_available() and not cpu:
+        embedder.model.cuda()
+    return embedder
+
+
 def retrieve(
-    folder: Path,
+    data: PreparedData,
     matcher: Path,
-    features: Path,
+    store: FeatureStore,
     *,
     split: str,
     lang: str | None,
@@ -82,19 +91,52 @@ def retrieve(
     policy: str,
     cpu: bool,
 ) -> dict[str, Any]:
-    """A trained matcher's recall on one split of prepared data."""
-    data, store = PreparedData(folder), FeatureStore(features)
-    embedder = load_matcher(matcher, store)
+    """Recall on a split in each language; the target language's also stands at the top."""
+    embedder = _load(matcher, store, cpu=cpu)
     vocabulary = embedder.vocabulary
     if vocabulary.tokenized != data.manifest.tokenized:
         raise InputError(
-            f"only one of {folder} and the data that {matcher} was trained on is --tokenized. "
-            "Prepare both the same way."
+            f"only one of {data.folder} and the data that {matcher} was trained on is "
+            "--tokenized. Prepare both the same way."
         )
-    target = data.manifest.target_lang
-    lang = lang or (target if target in vocabulary.langs else vocabulary.langs[0])
+    source, target = data.langs
+    present = [target, source] if data.counts(split).has_target else [source]
+    readable = [each for each in present if each in vocabulary.langs]
+    results = {}
+    for each in [lang] if lang else readable or vocabulary.langs[:1]:
+        vocabulary.check_lang(each)
+        captions = read_captions(data, split, each, store, which=which, policy=policy)
+        results[each] = caption_recall(embedder, captions, store)
+    return {**next(iter(results.values())), "languages": results}
+
+
+def search(
+    query: str,
+    matcher: Path,
+    store: FeatureStore,
+    ids: list[str],
+    *,
+    lang: str | None,
+    top: int,
+    cpu: bool,
+) -> dict[str, Any]:
+    """The `top` videos among `ids` for a raw sentence, best first."""
+    embedder = _load(matcher, store, cpu=cpu)
+    vocabulary = embedder.vocabulary
+
+    def in_form(lang: str) -> list[str]:
+        return to_form([query], lang, tokenized=vocabulary.tokenized)
+
+    def pieces(lang: str) -> tuple[int, int]:
+        [tokens] = vocabulary.encode(in_form(lang), lang)
+        return tokens.count(UNKNOWN), len(tokens)
+
+    # A language's own subword model knows a sentence's characters, and needs the fewest pieces.
+    lang = lang or min(vocabulary.langs, key=pieces)
     vocabulary.check_lang(lang)
-    if torch.cuda.is_available() and not cpu:
-        embedder.model.cuda()
-    captions = read_captions(data, split, lang, store, which=which, policy=policy)
-    return caption_recall(embedder, captions, store)
+    [sentence] = embedder.sentences(in_form(lang), lang)
+    batches = (VideoBatch.read(store, part) for part in _batches(ids, "videos"))
+    cosines = torch.cat([embedder.videos(batch) @ sentence for batch in batches]).tolist()
+    best = sorted(zip(ids, cosines, strict=True), key=lambda row: -row[1])[:top]
+    videos = [{"id": video, "cosine": cosine} for video, cosine in best]
+    return {"query": query, "lang": lang, "searched": len(ids), "videos": videos}

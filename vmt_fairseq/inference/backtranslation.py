@@ -72,6 +72,8 @@ def backtranslate(
 def _reverse_translator(data: PreparedData, paths: Sequence[Path], *, cpu: bool) -> Translator:
     source_lang, target_lang = data.langs
     translator = Translator(data, paths, cpu=cpu)
+    if translator.reads_video:
+        raise InputError("back-translation needs a reverse model that reads no video.")
     if translator.source_lang != target_lang:
         raise InputError(
             f"{paths[0]} translates {source_lang} to {target_lang}, but back-translation needs "

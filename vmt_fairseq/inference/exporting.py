@@ -18,6 +18,7 @@ from vmt_fairseq.files import new_output, write_lines
 from vmt_fairseq.inference.checkpoints import Direction, TranslatorCheckpoint
 from vmt_fairseq.inference.search import Search
 from vmt_fairseq.models.checkpoint import STATE_KEY, our_state
+from vmt_fairseq.models.imagination import ImaginationTransformer
 
 #: fairseq's `from_pretrained` looks for these names.
 CHECKPOINT = "model.pt"
@@ -34,8 +35,12 @@ def export(data: PreparedData, path: Path, out: Path) -> Direction:
         way = checkpoint.direction({lang: each.dictionary for lang, each in vocabularies.items()})
         source, target = (vocabularies[lang] for lang in way)
         model = checkpoint.build_model(source.dictionary, target.dictionary)
-        if not type(model).__module__.startswith("fairseq."):
+        # Imagination translates as a plain Transformer, once its head is left out.
+        imagines = isinstance(model, ImaginationTransformer)
+        if not imagines and not type(model).__module__.startswith("fairseq."):
             raise InputError(f"{path} is a {checkpoint.arch}, which fairseq alone cannot run.")
+        if imagines:
+            del model.video_head
         ours = our_state(checkpoint.state.get("task_state"))
         state = {
             **checkpoint.without_training_state(),
@@ -95,7 +100,7 @@ def _model_settings(checkpoint: TranslatorCheckpoint) -> dict[str, Any]:
     fill_in_defaults = models.ARCH_CONFIG_REGISTRY[arch]
     fill_in_defaults(complete)
     if not fill_in_defaults.__module__.startswith("fairseq."):
-        arch = models.ARCH_MODEL_NAME_REGISTRY[arch]
+        arch = "transformer"
     foreign = set(checkpoint.config)
     for name, section in checkpoint.config.items():
         if name != "model" and isinstance(section, dict):
@@ -105,6 +110,7 @@ def _model_settings(checkpoint: TranslatorCheckpoint) -> dict[str, Any]:
         for name, value in vars(complete).items()
         if name not in foreign and (value is None or type(value) in (bool, int, float, str, dict))
     }
+    settings.pop("video_dim", None)
     return {**settings, "_name": arch, "arch": arch}
 
 

@@ -1,21 +1,27 @@
 """Beam search over lines of text, with one checkpoint or an ensemble."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from fairseq.data.data_utils import collate_tokens
 from fairseq.sequence_generator import SequenceGenerator
 from tqdm import tqdm
 
 from vmt_fairseq.data.detokenizer import SYNTHETIC_TAG, Detokenizer
 from vmt_fairseq.data.prepared import PreparedData
-from vmt_fairseq.data.vocabulary import Vocabulary, untagged
+from vmt_fairseq.data.vocabulary import Vocabulary
 from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.inference.checkpoints import TranslatorCheckpoint
 from vmt_fairseq.inference.search import Search
+from vmt_fairseq.inference.videos import Videos
+from vmt_fairseq.models.checkpoint import our_state
+from vmt_fairseq.models.embedding import check_features
+from vmt_fairseq.models.similarity import Similarity
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +40,9 @@ class Translator:
         dictionaries = {lang: vocabulary.dictionary for lang, vocabulary in vocabularies.items()}
         self.device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
         self.models = []
+        #: The features that each fusion model was trained on.
+        self._features: dict[Path, dict[str, Any]] = {}
+        self._tokenized = data.manifest.tokenized
         directions = {}
         for path in paths:
             checkpoint = TranslatorCheckpoint(path)
@@ -43,6 +52,10 @@ class Translator:
                 raise InputError(f"{', but '.join(directions.values())}. They make no ensemble.")
             model = checkpoint.build_model(dictionaries[way[0]], dictionaries[way[1]])
             self.models.append(model.to(self.device))
+            if getattr(model.encoder, "reads_video", False):
+                width = {"dim": checkpoint.settings["video_dim"], "extraction": None}
+                stored = our_state(checkpoint.state.get("task_state"))
+                self._features[path] = stored.get("features", width)
         [(self.source_lang, self.target_lang)] = directions
         self.source, self.target = vocabularies[self.source_lang], vocabularies[self.target_lang]
         symbols = self.target.dictionary.symbols
@@ -50,11 +63,28 @@ class Translator:
             ["" if symbol == SYNTHETIC_TAG else symbol for symbol in symbols], "sentencepiece"
         )
 
-    def translate(self, lines: Sequence[str], search: Search) -> list[str]:
-        """One line for each of `lines`, which have the data's form."""
-        return [best.text for [best] in self.nbest(lines, search, 1)]
+    @property
+    def reads_video(self) -> bool:
+        return bool(self._features)
 
-    def nbest(self, lines: Sequence[str], search: Search, count: int) -> list[list[Hypothesis]]:
+    def beam_width(self, search: Search) -> int:
+        """fairseq narrows a beam that is wider than the dictionary."""
+        return min(search.beam, len(self.target.dictionary) - 1)
+
+    def similarity(self, matcher: Path, videos: Videos) -> Similarity:
+        """A matcher that judges this translator's output."""
+        judge = Similarity(matcher, videos.store, lang=self.target_lang, tokenized=self._tokenized)
+        return judge.to(self.device)
+
+    def translate(
+        self, lines: Sequence[str], search: Search, videos: Videos | None = None
+    ) -> list[str]:
+        """One line for each of `lines`, which have the data's form."""
+        return [best.text for [best] in self.nbest(lines, search, 1, videos)]
+
+    def nbest(
+        self, lines: Sequence[str], search: Search, count: int, videos: Videos | None = None
+    ) -> list[list[Hypothesis]]:
         """The `count` best translations of each line, best first. An empty line stays empty."""
         generator = SequenceGenerator(
             self.models,
@@ -66,7 +96,9 @@ class Translator:
         )
         if count > generator.beam_size:
             raise InputError(f"--nbest is at most {generator.beam_size} with this dictionary.")
-        sources = self._encode(lines)
+        self._check_videos(videos)
+        # An empty line is only its end of sentence.
+        sources = {index: row for index, row in self._encode(lines).items() if len(row) > 1}
         results = [[Hypothesis("", 0.0)] * count for _ in lines]
         unfinished = []
         logger.info(
@@ -75,12 +107,7 @@ class Translator:
         )
         with tqdm(total=len(sources), unit=" lines", leave=False, disable=None) as progress:
             for batch in equal_length_batches(sources, search):
-                tokens = torch.tensor([sources[index] for index in batch], device=self.device)
-                length = tokens.size(1)
-                inputs = {
-                    "src_tokens": tokens,
-                    "src_lengths": tokens.new_full((len(batch),), length),
-                }
+                inputs, length = self._inputs(sources, batch, videos), len(sources[batch[0]])
                 cap = min(int(search.max_len_a * length + search.max_len_b), generator.max_len - 1)
                 found = generator.generate(self.models, {"net_input": inputs})
                 for index, beam in zip(batch, found, strict=True):
@@ -98,21 +125,66 @@ class Translator:
             )
         return results
 
+    @torch.no_grad()
+    def log_probs(
+        self, lines: Sequence[str], targets: Sequence[str], search: Search, videos: Videos | None
+    ) -> list[float]:
+        """The mean log-probability of each target's tokens, its end of sentence included."""
+        self._check_videos(videos)
+        dictionary, sources = self.target.dictionary, self._encode(lines)
+        rows = [torch.tensor([dictionary.eos(), *self.target.encode(text)]) for text in targets]
+        room = min(model.max_decoder_positions() for model in self.models)
+        if overlong := [number for number, row in enumerate(rows, 1) if len(row) - 1 > room]:
+            raise InputError(
+                f"the model scores {room:,} pieces at most. Shorten targets {name_some(overlong)}."
+            )
+        means = [0.0] * len(lines)
+        batches = list(equal_length_batches(sources, search))
+        for batch in tqdm(batches, desc="scoring", unit=" batches", delay=3, leave=False):
+            inputs = self._inputs(sources, batch, videos)
+            # Filled with a real token: nothing earlier sees it, and no padding mask is needed.
+            padded = collate_tokens([rows[index] for index in batch], dictionary.eos())
+            previous, wanted = padded[:, :-1].to(self.device), padded[:, 1:].to(self.device)
+            each = []
+            for model in self.models:
+                encoded = model.encoder.forward_torchscript(inputs)
+                output = model.decoder(previous, encoder_out=encoded)
+                log_probs = model.get_normalized_probs(output, log_probs=True, sample=None)
+                each.append(log_probs.gather(2, wanted[..., None])[..., 0])
+            pooled = torch.stack(each).logsumexp(dim=0) - math.log(len(each))
+            for index, row in zip(batch, pooled.double().cpu(), strict=True):
+                means[index] = row[: len(rows[index]) - 1].mean().item()
+        return means
+
+    def _check_videos(self, videos: Videos | None) -> None:
+        for path, trained_on in self._features.items():
+            if videos is None:
+                raise InputError(
+                    f"{path} reads the video. Give its features: --video-features F.h5."
+                )
+            check_features(trained_on, videos.store, name=str(path))
+
+    def _inputs(
+        self, sources: dict[int, list[int]], batch: list[int], videos: Videos | None
+    ) -> dict[str, Any]:
+        tokens = torch.tensor([sources[index] for index in batch], device=self.device)
+        inputs = {
+            "src_tokens": tokens,
+            "src_lengths": tokens.new_full((len(batch),), tokens.size(1)),
+        }
+        if videos and self.reads_video:
+            return inputs | {"video": videos.select(batch).read()}
+        return inputs
+
     def _encode(self, lines: Sequence[str]) -> dict[int, list[int]]:
-        """The tokens of each line that has text, by its index."""
-        dictionary = self.source.dictionary
+        """The tokens of each line, by its index."""
         room = min(model.max_positions()[0] for model in self.models) - 1
         sources, overlong = {}, []
         for index, line in enumerate(lines):
-            text = untagged(line)
-            [pieces] = self.source.subwords.encode([text])
-            if not pieces:
-                continue
-            if text != line:
-                pieces.insert(0, SYNTHETIC_TAG)
+            *pieces, end = self.source.encode(line)
             if len(pieces) > room:
                 overlong.append(index + 1)
-            sources[index] = [*map(dictionary.index, pieces[:room]), dictionary.eos()]
+            sources[index] = [*pieces[:room], end]
         if overlong:
             logger.warning(
                 f"the model reads {room:,} pieces at most, so only the start is "

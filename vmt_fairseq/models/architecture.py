@@ -46,7 +46,8 @@ def differences(saved_cfg: Any, current_cfg: Any) -> list[str]:
     """One line for each option under which the saved weights would compute something else."""
     (saved_arch, saved), (arch, current) = _settings(saved_cfg), _settings(current_cfg)
     saved_class, current_class = ARCH_MODEL_REGISTRY[saved_arch], ARCH_MODEL_REGISTRY[arch]
-    if not (issubclass(saved_class, current_class) or issubclass(current_class, saved_class)):
+    related = issubclass(saved_class, current_class) or issubclass(current_class, saved_class)
+    if not related or ("video_dim" in saved and "video_dim" not in current):
         return [f"--arch: {saved_arch} in the checkpoint, {arch} here"]
     lines = []
     for name in sorted(saved.keys() | current.keys()):
@@ -58,17 +59,21 @@ def differences(saved_cfg: Any, current_cfg: Any) -> list[str]:
     return lines
 
 
-@register_model_architecture("transformer", "from_checkpoint")
-def from_checkpoint(args: Namespace) -> None:
-    """Become the architecture of `--finetune-from-model`, whatever model that holds."""
+def adopt_settings(args: Namespace) -> str:
+    """Make the settings of `--finetune-from-model` the defaults, and return its architecture."""
     if not getattr(args, "finetune_from_model", None):
-        raise InputError(
-            "--arch from_checkpoint needs fairseq-train and its --finetune-from-model."
-        )
-    args.arch, settings = _settings(load_checkpoint(args.finetune_from_model)["cfg"].model)
+        raise InputError("this --arch needs fairseq-train and its --finetune-from-model.")
+    arch, settings = _settings(load_checkpoint(args.finetune_from_model)["cfg"].model)
     set_defaults(args, **settings)
     # The task has given these a default already, and learned positions depend on them.
     for name in ("max_source_positions", "max_target_positions"):
         if name in settings and getattr(args, name) == _DEFAULT_POSITIONS:
             setattr(args, name, settings[name])
+    return arch
+
+
+@register_model_architecture("transformer", "from_checkpoint")
+def from_checkpoint(args: Namespace) -> None:
+    """Become the architecture of `--finetune-from-model`, whatever model that holds."""
+    args.arch = adopt_settings(args)
     ARCH_CONFIG_REGISTRY[args.arch](args)

@@ -45,7 +45,7 @@ def describe_features(store: FeatureStore) -> dict[str, Any]:
 
 
 def check_features(trained_on: dict[str, Any], store: FeatureStore, *, name: str) -> None:
-    """Refuse features of another kind than a matcher was trained on."""
+    """Refuse features of another kind than a model was trained on."""
     if store.dim != trained_on["dim"]:
         raise InputError(
             f"{name} was trained on features of width {trained_on['dim']}, "
@@ -57,7 +57,7 @@ def check_features(trained_on: dict[str, Any], store: FeatureStore, *, name: str
         details = "".join(f"\n  {key}: {before.get(key)}, now {now.get(key)}" for key in changed)
         raise InputError(
             f"{name} was trained on another kind of features than {store.path}:{details}\n"
-            "Extract them with the same settings, or train a matcher on these."
+            "Extract them with the same settings, or train it on these."
         )
 
 

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.architecture import set_defaults
+from vmt_fairseq.models.pooling import standardized
 
 
 class PooledGRU(nn.Module):
@@ -62,9 +63,7 @@ class VideoMatcher(BaseFairseqModel):
         return self.sentence_encoder(self.embed_tokens(tokens), lengths)
 
     def embed_videos(self, features: Tensor, lengths: Tensor) -> Tensor:
-        # Backbones differ in scale by orders of magnitude, and a GRU saturates.
-        standardized = F.layer_norm(features.float(), features.shape[-1:])
-        return self.video_encoder(standardized.to(self.embed_tokens.weight), lengths)
+        return self.video_encoder(standardized(features).to(self.embed_tokens.weight), lengths)
 
     def forward(
         self, tokens: Tensor, token_counts: Tensor, features: Tensor, segment_counts: Tensor

@@ -11,6 +11,8 @@ from fairseq.modules import MultiheadAttention
 from fairseq.modules.transformer_layer import TransformerDecoderLayer, TransformerDecoderLayerBase
 from torch import nn
 
+from vmt_fairseq.models.fusion import FusionTransformer
+
 _DECODER_EXTRAS = ("adaptive_softmax", "project_in_dim", "project_out_dim", "quant_noise")
 _LAYER_EXTRAS = ("attn_ln", "c_attn", "ffn_layernorm", "w_resid")
 
@@ -20,8 +22,10 @@ def obstacle(model: Any) -> str | None:
     decoder = model.decoder
     if type(decoder) not in (TransformerDecoder, TransformerDecoderBase):
         return f"its decoder is a {type(decoder).__name__}"
+    # Fusion's own `forward` only hands the video to the encoder.
+    known = FusionTransformer if isinstance(model, FusionTransformer) else TransformerModelBase
     for method in ("forward", "get_normalized_probs", "get_normalized_probs_scriptable"):
-        if getattr(type(model), method) is not getattr(TransformerModelBase, method):
+        if getattr(type(model), method) is not getattr(known, method):
             return f"{type(model).__name__} has its own {method}"
     if any(
         m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in decoder.modules()

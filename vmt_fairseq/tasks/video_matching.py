@@ -1,6 +1,7 @@
 """The `video_matching` task: learn which caption belongs to which video."""
 
 from argparse import ArgumentParser
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Optional
@@ -8,7 +9,7 @@ from typing import Any, Optional
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
-from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.features import MISSING_VIDEO_POLICIES, FeatureStore
 from vmt_fairseq.data.matcher_vocabulary import MatcherVocabulary
 from vmt_fairseq.data.matching_dataset import MatchingDataset, read_captions
 from vmt_fairseq.data.prepared import PreparedData
@@ -34,6 +35,9 @@ class VideoMatchingConfig(VideoConfig):
         default="all",
         metadata={"help": "train on all captions, or only on the parallel ones as the paper does"},
     )
+    caption_share: str = field(
+        default="", metadata={"help": "train on a part of a language's captions, such as de=0.1"}
+    )
     train_subset: str = II("dataset.train_subset")
 
 
@@ -49,16 +53,17 @@ class VideoMatchingTask(FairseqTask):
     def __init__(self, cfg: VideoMatchingConfig, **_: Any) -> None:
         super().__init__(cfg)
         check_choice("--captions", cfg.captions, ("all", "parallel"))
-        check_choice("--missing-videos", cfg.missing_videos, ("error", "keep", "drop"))
+        check_choice("--missing-videos", cfg.missing_videos, MISSING_VIDEO_POLICIES)
         if not cfg.data or not cfg.video_features:
             raise InputError("video_matching needs a data folder and --video-features F.h5.")
         self.data = PreparedData(cfg.data)
         self.video_features = FeatureStore(cfg.video_features)
-        langs = sorted((cfg.langs or self.data.manifest.target_lang).replace(",", " ").split())
+        langs = sorted({*(cfg.langs or self.data.manifest.target_lang).replace(",", " ").split()})
         self.vocabulary = MatcherVocabulary(
             {lang: self.data.subword_model(lang).read_bytes() for lang in langs},
             tokenized=self.data.manifest.tokenized,
         )
+        self._shares = _shares(cfg.caption_share, langs)
         self._recalls: dict[str, dict[str, float]] = {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -86,12 +91,18 @@ class VideoMatchingTask(FairseqTask):
 
     def load_dataset(self, split: str, **_: Any) -> None:
         # Validation asks what the reward will ask: does a translation find its video?
-        which = self.cfg.captions if split == self.cfg.train_subset else "parallel"
+        training = split == self.cfg.train_subset
+        which = self.cfg.captions if training else "parallel"
         store, policy = self.video_features, self.cfg.missing_videos
         captions = [
             read_captions(self.data, split, lang, store, which=which, policy=policy)
             for lang in self.vocabulary.langs
         ]
+        if training:
+            shares = self._shares
+            captions = [
+                part.share(shares[part.lang]) if part.lang in shares else part for part in captions
+            ]
         self.datasets[split] = MatchingDataset(split, captions, self.vocabulary, store)
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
@@ -108,7 +119,7 @@ class VideoMatchingTask(FairseqTask):
         return loss, sample_size, log
 
     def _recall(self, split: str, model: Any) -> dict[str, float]:
-        """The mean over the languages."""
+        """The mean over the languages, and each one's own sum."""
         embedder = Embedder(model, self.vocabulary)
         results = [
             caption_recall(embedder, captions, self.video_features)
@@ -119,4 +130,20 @@ class VideoMatchingTask(FairseqTask):
             for short, direction in (("t2v", "text_to_video"), ("v2t", "video_to_text"))
             for k in CUTOFFS
         }
-        return {**figures, "rsum": sum(figures.values())}
+        each = {f"{result['lang']}_rsum": result["rsum"] for result in results if len(results) > 1}
+        return {**figures, **each, "rsum": sum(figures.values())}
+
+
+def _shares(text: str, langs: list[str]) -> dict[str, float]:
+    shares = {}
+    for item in text.replace(",", " ").split():
+        lang, _, number = item.partition("=")
+        with suppress(ValueError):
+            if lang in langs and lang not in shares and 0 < float(number) <= 1:
+                shares[lang] = float(number)
+                continue
+        raise InputError(
+            f"--caption-share takes LANG=SHARE, once for any of {', '.join(langs)}, with a share "
+            f"above 0 and up to 1. It cannot take {item!r}."
+        )
+    return shares

@@ -12,10 +12,12 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.utils import gen_parser_from_dataclass
 
 from vmt_fairseq import compat
-from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.features import MISSING_VIDEO_POLICIES, FeatureStore
 from vmt_fairseq.data.video_dataset import VideoDataset, find_videos, number_examples
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
+from vmt_fairseq.models.checkpoint import our_state
+from vmt_fairseq.models.embedding import check_features
 from vmt_fairseq.training.options import check_choice
 
 
@@ -37,6 +39,7 @@ class VideoTaskMixin:
     """List it before a task class, and that task's batches gain `batch["video"]`."""
 
     datasets: dict[str, Any]
+    _model_reads_video = False
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -48,8 +51,19 @@ class VideoTaskMixin:
         settings = compat.task_settings(self)
         if not hasattr(settings, "video_features"):
             raise InputError(f"the dataclass of {type(self).__name__} must extend VideoConfig.")
-        check_choice("--missing-videos", settings.missing_videos, ("error", "keep", "drop"))
+        check_choice("--missing-videos", settings.missing_videos, MISSING_VIDEO_POLICIES)
         return FeatureStore(settings.video_features) if settings.video_features else None
+
+    def pass_videos_to_model(self, dim: int) -> None:
+        """Called by a model that takes `video` among its inputs, with features of width `dim`."""
+        if self.video_features is None:
+            raise InputError("a fusion model reads the video. Give it --video-features F.h5.")
+        stored = our_state(self.state_dict())  # type: ignore[attr-defined]
+        trained_on = stored.get("features", {"extraction": None}) | {"dim": dim}
+        check_features(trained_on, self.video_features, name="the model")
+        self._model_reads_video = True
+        for dataset in self.datasets.values():
+            dataset.for_model = True
 
     def video_ids(self, split: str, folder: Path) -> list[str]:
         """The video of each example, in the dataset's order; empty where there is none."""
@@ -76,10 +90,15 @@ class VideoTaskMixin:
         if policy == "drop" and (len(sizes) > 1 or isinstance(dataset, SampledMultiDataset)):
             raise InputError("a task that mixes several datasets needs --missing-videos keep.")
         found = find_videos(ids, self.video_features, split=split, policy=policy)
-        if training and not found.any():
+        if (training or self._model_reads_video) and not found.any():
             raise InputError(
                 f"no video of split {split!r} is in {self.video_features.path}. Check the ids."
             )
         self.datasets[split] = VideoDataset(
-            dataset, self.video_features, ids, found, drop_missing=training and policy == "drop"
+            dataset,
+            self.video_features,
+            ids,
+            found,
+            drop_missing=training and policy == "drop",
+            for_model=self._model_reads_video,
         )

@@ -13,6 +13,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.tasks.video_mixin import VideoConfig, VideoTaskMixin
 from vmt_fairseq.training.best_checkpoint import orient_metric
+from vmt_fairseq.training.gate import gate_entries, log_gate
 from vmt_fairseq.training.starting_point import check_starting_point
 from vmt_fairseq.training.target_text import TargetText, TargetTextConfig
 from vmt_fairseq.training.validation_bleu import bleu_statistics, log_bleu
@@ -59,6 +60,10 @@ class VideoTranslationTask(VideoTaskMixin, TranslationTask):
         )
         logger.info(f"validation BLEU: {self._text}")
 
+    def train_step(self, sample: dict[str, Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+        loss, sample_size, log = super().train_step(sample, model, *args, **kwargs)
+        return loss, sample_size, log | gate_entries(model)
+
     # These two skip TranslationTask, whose --eval-bleu cannot tokenise Chinese.
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
         loss, sample_size, log = FairseqTask.valid_step(self, sample, model, criterion)
@@ -70,11 +75,12 @@ class VideoTranslationTask(VideoTaskMixin, TranslationTask):
             logger.info(f"example hypothesis: {outputs[0]}")
             logger.info(f"example reference: {references[0]}")
         log.update(bleu_statistics("beam_bleu", outputs, references, self._text.bleu_tokenizer))
-        return loss, sample_size, log
+        return loss, sample_size, log | gate_entries(model)
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         FairseqTask.reduce_metrics(self, logging_outputs, criterion)
         log_bleu("beam_bleu", logging_outputs, shown="bleu")
+        log_gate(logging_outputs)
 
 
 def _json(option: str, text: str | None) -> dict[str, Any]:

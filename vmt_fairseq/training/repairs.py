@@ -17,10 +17,12 @@ from typing import Any
 from fairseq import utils
 from fairseq.data import data_utils, iterators
 from fairseq.file_io import PathManager
+from fairseq.models import FairseqEncoder
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
 
 from vmt_fairseq import compat
+from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import check_dictionaries, fingerprints
 
@@ -96,6 +98,15 @@ def _check_dictionaries(load: Any, task: Any, state_dict: dict[str, Any]) -> Any
     return load(task, state_dict)
 
 
+def _withhold_video(encode: Any, encoder: Any, net_input: dict[str, Any]) -> Any:
+    """An ensemble's encoders all get the same input, and a text-only one would refuse a video."""
+    if isinstance(net_input.get("video"), VideoBatch) and not getattr(
+        encoder, "reads_video", False
+    ):
+        net_input = {name: value for name, value in net_input.items() if name != "video"}
+    return encode(encoder, net_input)
+
+
 def _print_input_errors(hook: Any, kind: type, error: BaseException, traceback: Any) -> None:
     if isinstance(error, InputError):
         print(f"vmt-fairseq: error: {error}", file=sys.stderr)
@@ -117,6 +128,7 @@ def apply() -> None:
     _wrap(Trainer, "train_step", _skip_dummy_batches)
     _wrap(FairseqTask, "get_batch_iterator", _batch_as_in_first_epoch)
     _wrap(FairseqTask, "load_state_dict", _check_dictionaries)
+    _wrap(FairseqEncoder, "forward_non_torchscript", _withhold_video)
     _wrap(sys, "excepthook", _print_input_errors)
     _wrap(utils, "import_user_module", _import_us_once)
     atexit.register(_stop_prefetching)

@@ -17,6 +17,7 @@ from vmt_fairseq.models.checkpoint import (
     our_state,
     store_in_checkpoints,
 )
+from vmt_fairseq.models.embedding import check_features, describe_features
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ def check_starting_point(
     start = run.checkpoint.finetune_from_model
     origin = file_digest(Path(start)) if start and Path(start).is_file() else None
     path = checkpoint_to_load(run.checkpoint)
+    stored = {}
     if path is not None:
         state = load_checkpoint(path)
         stored = our_state(state.get("task_state"))
@@ -59,6 +61,23 @@ def check_starting_point(
         if also:
             also(stored, str(path))
     store_in_checkpoints(task, origin=origin)
+    if getattr(run.model, "video_dim", None):
+        _record_features(task, run, stored.get("features"), name=str(path or "the model"))
+
+
+def _record_features(task: Any, run: Any, trained_on: dict[str, Any] | None, *, name: str) -> None:
+    """A model with weights for the video is bound to one kind of features."""
+    store = getattr(task, "video_features", None)
+    if store is not None:
+        check_features(
+            trained_on or {"dim": run.model.video_dim, "extraction": None}, store, name=name
+        )
+        trained_on = trained_on or describe_features(store)
+    if trained_on:
+        store_in_checkpoints(task, features=trained_on)
+    stock_loss = run.criterion._name.endswith("cross_entropy")
+    if run.model._name.startswith("imagination") and stock_loss:
+        logger.warning("without --criterion imagination, this model learns nothing from the video")
 
 
 def _last(checkpoint: Any) -> Path:

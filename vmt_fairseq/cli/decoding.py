@@ -1,0 +1,106 @@
+"""The options of every command that decodes or reads videos."""
+
+import argparse
+import dataclasses
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmt_fairseq.data.features import MISSING_VIDEO_POLICIES, FeatureStore
+from vmt_fairseq.inference.search import Search
+
+if TYPE_CHECKING:
+    from vmt_fairseq.inference.videos import Videos
+
+_SEARCH_HELP = {
+    "beam": "beam width",
+    "lenpen": "length penalty; higher favours longer translations",
+    "max_len_a": "a translation has at most A * source pieces + B pieces",
+    "max_len_b": "the B of --max-len-a",
+    "batch_size": "most sentences in a batch",
+    "max_tokens": "most source pieces in a batch",
+}
+
+
+def add_model_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+    """`optional` is for a command that can also work on another system's files."""
+    parser.add_argument(
+        "data",
+        type=Path,
+        nargs="?" if optional else None,
+        metavar="DATA",
+        help="a folder made by `vmt prepare`",
+    )
+    parser.add_argument(
+        "--path",
+        type=_checkpoint_paths,
+        required=not optional,
+        metavar="CKPT[:CKPT]",
+        help="a checkpoint, or several for an ensemble",
+    )
+    parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
+
+
+def add_decoding_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+    add_model_options(parser, optional=optional)
+    group = parser.add_argument_group("decoding")
+    for field in dataclasses.fields(Search):
+        group.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            type=field.type,
+            default=field.default,
+            metavar="N",
+            help=f"{_SEARCH_HELP[field.name]} (default: %(default)s)",
+        )
+
+
+def search_from(args: argparse.Namespace) -> Search:
+    return Search(**{name: getattr(args, name) for name in _SEARCH_HELP})
+
+
+def _checkpoint_paths(text: str) -> list[Path]:
+    parts = [text] if os.path.isfile(text) else text.split(os.pathsep)
+    if not all(parts):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty checkpoint name")
+    return [Path(part) for part in parts]
+
+
+def add_video_options(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--video-features", type=Path, required=required, metavar="F.h5", help="a feature file"
+    )
+    parser.add_argument(
+        "--missing-videos",
+        choices=MISSING_VIDEO_POLICIES,
+        default="error",
+        help="stop at a video that has no features (default), or go on without it",
+    )
+
+
+def add_matcher_weight(parser: argparse.ArgumentParser, option: str) -> None:
+    def weight(text: str) -> float:
+        if not 0 <= float(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be 0 or more, not {text}")
+        return float(text)
+
+    parser.add_argument(
+        option,
+        type=weight,
+        default=1.0,
+        metavar="W",
+        help="weight of the matcher's cosine beside the translator's score (default: %(default)s)",
+    )
+
+
+def videos_from(
+    args: argparse.Namespace, ids: Callable[[], list[str]], *, name: str
+) -> "Videos | None":
+    """The videos that `ids` names, or None without --video-features."""
+    if args.video_features is None:
+        return None
+    store, named = FeatureStore(args.video_features), ids()
+    from vmt_fairseq.inference.videos import Videos
+
+    return Videos.find(store, named, name=name, policy=args.missing_videos)

@@ -1,0 +1,110 @@
+"""`vmt probe awareness`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from vmt_fairseq.cli.decoding import (
+    add_decoding_options,
+    add_video_options,
+    search_from,
+    videos_from,
+)
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.errors import InputError
+
+MEASURES = ("logprob", "chrf", "bleu")
+MAX_SHUFFLES = 100
+
+
+def add_probe(probes: Any) -> None:
+    parser = probes.add_parser(
+        "awareness",
+        help="score sentences with their own videos and with shuffled ones",
+        description="Does a model do worse with the wrong video (Elliott 2018)? Give a checkpoint, "
+        "or per-sentence scores that were made elsewhere.",
+    )
+    add_decoding_options(parser, optional=True)
+    add_video_options(parser)
+    parser.add_argument("--split", metavar="NAME", help="a split of DATA, such as valid or test")
+    parser.add_argument(
+        "--measures", nargs="+", choices=MEASURES, default=MEASURES, help="default: all"
+    )
+    parser.add_argument("--shuffles", type=int, default=5, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="of the shuffles (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--matcher-path", type=Path, metavar="M.pt", help="add the translations' similarity"
+    )
+    files = parser.add_argument_group("scores made elsewhere, one number a line")
+    files.add_argument("--congruent", type=Path, metavar="FILE", help="with the right videos")
+    files.add_argument(
+        "--incongruent", type=Path, nargs="+", metavar="FILE", help="one for each shuffle"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    of_model = args.data, args.path, args.split, args.video_features
+    of_files = args.congruent, args.incongruent
+    if all(of_files) and not any([*of_model, args.matcher_path]):
+        from vmt_fairseq.evaluation.awareness import awareness_of_files
+
+        result = awareness_of_files(args.congruent, args.incongruent)
+    elif all(of_model) and not any(of_files):
+        result = _of_model(args)
+    else:
+        raise InputError(
+            "give either DATA --path CKPT --split NAME --video-features F.h5, "
+            "or --congruent FILE --incongruent FILE..."
+        )
+    print(json.dumps(result) if args.json else "\n".join(_describe(result)))
+
+
+def _of_model(args: argparse.Namespace) -> dict[str, Any]:
+    if not 1 <= args.shuffles <= MAX_SHUFFLES or args.seed < 0:
+        raise InputError(f"--shuffles runs from 1 to {MAX_SHUFFLES}, and --seed from 0.")
+    data, search = PreparedData(args.data), search_from(args)
+    videos = videos_from(args, lambda: data.ids(args.split), name=args.split)
+    assert videos
+    from vmt_fairseq.inference.translator import Translator
+    from vmt_fairseq.probes.awareness import probe_awareness
+
+    return probe_awareness(
+        Translator(data, args.path, cpu=args.cpu),
+        data,
+        args.split,
+        videos,
+        search,
+        measures=args.measures,
+        shuffles=args.shuffles,
+        seed=args.seed,
+        matcher=args.matcher_path,
+    )
+
+
+def _describe(result: dict[str, Any]) -> list[str]:
+    lines = [f"{result['sentences']:,} sentences, {result['shuffles']} shuffles"]
+    if left_out := result.get("sentences_left_out"):
+        lines[0] += f"; {left_out:,} sentences without features left out"
+    if not result.get("reads_video", True):
+        lines.append("This model reads no video, so its awareness is zero by construction.")
+        if not result["measures"]:
+            return [*lines, "--matcher-path M.pt gives its translations' similarity to the videos."]
+    lines.append(
+        f"{'measure':10} {'own video':>10} {'shuffled':>10} {'difference':>10} "
+        f"{'chi2':>8} {'p':>9} {'p of mean':>9}"
+    )
+    lines += [
+        f"{name:10} {each['congruent']:10.4f} {each['incongruent']:10.4f} "
+        f"{each['awareness']:10.4f} {each['chi2']:8.2f} {each['p_value']:9.2g} "
+        f"{each['p_value_of_mean']:9.2g}"
+        for name, each in result["measures"].items()
+    ]
+    lines.append("p: Fisher's method over the shuffles, as published. p of mean: one sound test.")
+    if "similarity" in result["measures"]:
+        lines.append("similarity: the matcher's cosine of fixed translations. It is no awareness.")
+    return lines

@@ -1,0 +1,46 @@
+"""Described videos that have no translation, as batches for a translator's encoder."""
+
+import numpy as np
+import torch
+from fairseq.data import data_utils
+from torch import Tensor
+
+from vmt_fairseq.data.features import FeatureStore
+from vmt_fairseq.data.video_dataset import VideoBatch
+from vmt_fairseq.data.vocabulary import Vocabulary
+
+
+class CaptionBatches:
+    """Batches of (video, caption) rows of similar length, no larger than those of the pairs."""
+
+    def __init__(
+        self,
+        rows: list[tuple[str, str]],
+        vocabulary: Vocabulary,
+        store: FeatureStore,
+        *,
+        max_length: int,
+        max_tokens: int | None,
+        max_sentences: int | None,
+    ) -> None:
+        self._store, self._pad = store, vocabulary.dictionary.pad()
+        self._videos = [video for video, _ in rows]
+        room = min(max_length, max_tokens or max_length) - 1
+        encoded = (vocabulary.encode(text) for _, text in rows)
+        self._tokens = [np.array([*body[:room], end], dtype=np.int32) for *body, end in encoded]
+        sizes = np.array([len(tokens) for tokens in self._tokens])
+        # Shuffled first, or one video's captions would stay together and lack negatives.
+        shuffled = np.random.default_rng(0).permutation(len(rows))
+        self._batches = data_utils.batch_by_size(
+            shuffled[sizes[shuffled].argsort(kind="stable")],
+            sizes.__getitem__,
+            max_tokens=max_tokens,
+            max_sentences=max_sentences,
+        )
+
+    def draw(self, rng: np.random.Generator) -> tuple[Tensor, VideoBatch]:
+        """The padded tokens and the videos of a random batch."""
+        batch = self._batches[rng.integers(len(self._batches))]
+        tokens = [torch.from_numpy(self._tokens[index]).long() for index in batch]
+        videos = VideoBatch.read(self._store, [self._videos[index] for index in batch])
+        return data_utils.collate_tokens(tokens, self._pad), videos

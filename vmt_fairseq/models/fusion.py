@@ -1,0 +1,116 @@
+"""`fusion_transformer`: a Transformer that reads the video when it translates."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from fairseq.models import register_model
+from fairseq.models.transformer import TransformerDecoder, TransformerEncoder
+from torch import Tensor, nn
+
+from vmt_fairseq.data.video_dataset import VideoBatch
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.models.fusion_rules import RULES, Encoded
+from vmt_fairseq.models.hierarchical_attention import HierarchicalAttention
+from vmt_fairseq.models.pooling import standardized
+from vmt_fairseq.models.video_transformer import VideoTransformer, register_sizes
+
+
+class FusionEncoder(TransformerEncoder):
+    """Its output has batch-first `video` entries, for a decoder that reads them."""
+
+    reads_video = True
+
+    def __init__(self, args: Namespace, dictionary: Any, embed_tokens: nn.Embedding) -> None:
+        super().__init__(args, dictionary, embed_tokens)
+        self.video_dropout = nn.Dropout(args.video_dropout)
+        self.video_rule = RULES[args.fusion](args)
+
+    def forward(self, src_tokens: Tensor, *args: Any, video: Any = None, **kwargs: Any) -> Encoded:
+        if not isinstance(video, VideoBatch):
+            raise InputError(
+                "a fusion model reads the video, and was given none. "
+                "Use --task video_translation --video-features F.h5, or `vmt translate`."
+            )
+        encoded = super().forward(src_tokens, *args, **kwargs)
+        segments, real = video.by_sentence(src_tokens.device)
+        segments = self.video_dropout(standardized(segments).to(self.embed_tokens.weight))
+        return encoded | self.video_rule(encoded, segments, real)
+
+    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        video = [each.index_select(0, new_order) for each in encoder_out["video"]]
+        return super().reorder_encoder_out(encoder_out, new_order) | {"video": video}
+
+
+class EmbeddingFusionDecoder(TransformerDecoder):
+    """For `trg-mul` and `dec-init`, which change the target embeddings."""
+
+    def extract_features(self, previous: Tensor, encoder_out: Encoded, **options: Any) -> Any:
+        vector = encoder_out["video"][0][:, None]
+
+        def fuse(_module: Any, _tokens: Any, embedded: Tensor) -> Tensor:
+            if self.args.fusion == "trg-mul":
+                return embedded * vector
+            real = previous.ne(self.padding_idx)
+            # In step-by-step decoding only the last token is embedded.
+            first = (real & (real.cumsum(dim=1) == 1))[:, -embedded.size(1) :, None]
+            return embedded + first * vector / self.embed_scale
+
+        # The encoder may share this table, so the hook lasts for one pass only.
+        with self.embed_tokens.register_forward_hook(fuse):
+            return super().extract_features(previous, encoder_out, **options)
+
+
+class HierarchicalDecoder(TransformerDecoder):
+    def __init__(self, args: Namespace, dictionary: Any, embed_tokens: nn.Embedding) -> None:
+        if args.no_cross_attention or args.cross_self_attention:
+            raise InputError("--fusion hierarchical needs the usual attention over the source.")
+        super().__init__(args, dictionary, embed_tokens)
+        for layer in self.layers.children():
+            layer.encoder_attn = HierarchicalAttention(layer.encoder_attn)
+
+    def extract_features(self, previous: Tensor, encoder_out: Encoded, **options: Any) -> Any:
+        segments, real = encoder_out["video"]
+        both = HierarchicalAttention.join(encoder_out, segments, real)
+        return super().extract_features(previous, both, **options)
+
+
+_DECODERS = {
+    "trg-mul": EmbeddingFusionDecoder,
+    "dec-init": EmbeddingFusionDecoder,
+    "hierarchical": HierarchicalDecoder,
+}
+
+
+@register_model("fusion_transformer")
+class FusionTransformer(VideoTransformer):
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        parser.add_argument("--fusion", choices=list(RULES), help="how the video enters")
+        parser.add_argument("--video-dropout", type=float, help="dropout on the features")
+
+    @classmethod
+    def build_model(cls, args: Namespace, task: Any) -> Any:
+        if args.fusion not in RULES:
+            raise InputError(f"fusion_transformer needs --fusion, one of {', '.join(RULES)}.")
+        model = super().build_model(args, task)
+        model.encoder = FusionEncoder(args, task.source_dictionary, model.encoder.embed_tokens)
+        if decoder := _DECODERS.get(args.fusion):
+            model.decoder = decoder(args, task.target_dictionary, model.decoder.embed_tokens)
+        if hasattr(task, "pass_videos_to_model"):
+            task.pass_videos_to_model(args.video_dim)
+        return model
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        prev_output_tokens: Tensor,
+        video: VideoBatch | None = None,
+        **options: Any,
+    ) -> Any:
+        encoded = self.encoder(src_tokens, src_lengths, video=video)
+        return self.decoder(prev_output_tokens, encoder_out=encoded, **options)
+
+
+register_sizes("fusion", fusion=None, video_dropout=0.3)

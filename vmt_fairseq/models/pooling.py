@@ -1,0 +1,17 @@
+"""Bringing padded sequences and raw features to a common form."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def masked_mean(sequences: Tensor, real: Tensor) -> Tensor:
+    """The mean of (batch, steps, dim) over the `real` steps; zero for a row that has none."""
+    weights = real / real.sum(dim=1, keepdim=True).clamp(min=1)
+    return (sequences.masked_fill(~real[..., None], 0) * weights[..., None].to(sequences)).sum(
+        dim=1
+    )
+
+
+def standardized(features: Tensor) -> Tensor:
+    """Backbones differ in scale by orders of magnitude, and a GRU or a tanh saturates."""
+    return F.layer_norm(features.float(), features.shape[-1:])
