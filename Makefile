@@ -13,7 +13,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml setup.py
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed: make PYTHON=..."; exit 1; }
 	scripts/make-environment "$(PYTHON)" .venv $(TORCH)
-	$(BIN)/pip install --no-build-isolation -e '.[video,test,dev]'
+	$(BIN)/pip install --no-build-isolation -e '.[video,probes,test,dev]'
 	touch $@
 
 demo: install
@@ -35,7 +35,7 @@ test-meta: .venv-meta/.installed
 .venv-meta/.installed: pyproject.toml setup.py
 	test -d .venv-meta || $(CONDA) create -y -p "$(CURDIR)/.venv-meta" -c conda-forge \
 		python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
-	.venv-meta/bin/pip install -e '.[test]'
+	.venv-meta/bin/pip install -e '.[probes,test]'
 	touch $@
 
 # The last commit, installed as a user would and run outside the checkout.

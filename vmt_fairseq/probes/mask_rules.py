@@ -1,21 +1,144 @@
 """The ways of choosing which source words to mask."""
 
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from vmt_fairseq.data.languages import is_unspaced
+from vmt_fairseq.data.prepared import PreparedData
+from vmt_fairseq.data.vocabulary import untagged
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import read_lines
+from vmt_fairseq.probes.aligned import read_aligned
+from vmt_fairseq.probes.noun_phrases import noun_phrases, tag_english
+from vmt_fairseq.probes.tagging import language, plain, tag
 
 #: The start and end of some characters of a line.
 Span = tuple[int, int]
 #: From a split's name, a row and that row's text, to the spans to mask, in order and apart.
 MaskRule = Callable[[str, int, str], list[Span]]
 
+_ENGLISH_COLOURS = """
+    aqua auburn beige black blond blonde blue bluish brown brownish brunette burgundy crimson cyan
+    fuchsia gold golden gray grayish green greenish grey greyish indigo khaki lavender magenta
+    maroon navy orange pink pinkish purple purplish red reddish scarlet silver tan teal turquoise
+    violet white whitish yellow yellowish
+"""
+_GERMAN_COLOURS = """
+    beige beig blau bläulich blond braun bräunlich gelb gelblich gold golden grau grün grünlich
+    khaki lila orange orang pink rosa rot rötlich schwarz silber silbern türkis violett weiß
+"""
+# `\w` leaves out the marks with which Hindi, say, writes its vowels.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
+_UNSPACED_WORD = re.compile(r"[A-Za-z0-9]+|\S")
+_WORD = re.compile(r"\S+")
+_WORD_PART = re.compile(rf"&#?\w+;|[\w{_MARKS}]+|\S")
+_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
+
 
 def word_spans(text: str, lang: str) -> list[Span]:
     """What stands between spaces. In Chinese and Japanese, a character or a Latin word."""
-    word = r"[A-Za-z0-9]+|\S" if is_unspaced(lang) else r"\S+"
-    return [match.span() for match in re.finditer(word, text)]
+    word = _UNSPACED_WORD if is_unspaced(lang) else _WORD
+    return [match.span() for match in word.finditer(text)]
 
 
 def after_first(count: int, lang: str) -> MaskRule:
     return lambda split, row, text: word_spans(text, lang)[count:]
+
+
+def colours(lang: str) -> MaskRule:
+    if _built_in("--colours", lang) == "en":
+        return listed(_ENGLISH_COLOURS.split(), lang)
+    words = (
+        shade + colour + kind + ending
+        for shade in ("", "hell", "dunkel", "neon")
+        for colour in _GERMAN_COLOURS.split()
+        for kind in ("", "farben", "farbig")
+        for ending in ("", "e", "em", "en", "er", "es")
+    )
+    return listed(words, lang)
+
+
+def entities(lang: str) -> MaskRule:
+    def english(split: str, row: int, text: str) -> list[Span]:
+        words = tag_english(text)
+        return [(words[at].start, words[at].end) for *_, at in noun_phrases(words)]
+
+    def german(split: str, row: int, text: str) -> list[Span]:
+        nouns = (word for word in tag(text, "de") if word.tag in ("NN", "NNA", "NE"))
+        return [(word.start, word.end) for word in nouns if word.text[0].isalpha()]
+
+    return english if _built_in("--entities", lang) == "en" else german
+
+
+def _built_in(option: str, lang: str) -> str:
+    if language(lang) not in ("en", "de"):
+        raise InputError(
+            f"{option} knows English and German, but the source is {lang}. "
+            "Give your own list with --words, or positions with --spans."
+        )
+    return language(lang)
+
+
+def read_words(path: Path) -> list[str]:
+    cells = (cell for line in read_lines(path) for cell in re.split("[\t,;，、]", line))
+    words = [word for cell in cells if (word := cell.strip().strip('"'))]
+    if not words:
+        raise InputError(f"{path} lists no words. Give one word or phrase a line.")
+    return words
+
+
+def listed(phrases: Iterable[str], lang: str) -> MaskRule:
+    """Whole words in any case, also beside punctuation or a hyphen. The longest phrase wins."""
+    part = _UNSPACED_WORD if is_unspaced(lang) else _WORD_PART
+
+    def keys(text: str) -> tuple[str, ...]:
+        return tuple(plain(word).casefold() for word in part.findall(text))
+
+    wanted = set(map(keys, phrases))
+    lengths = sorted(set(map(len, wanted)), reverse=True)
+
+    def find(split: str, row: int, text: str) -> list[Span]:
+        places, words = list(part.finditer(text)), keys(text)
+        spans, at = [], 0
+        while at < len(words):
+            found = next((key for n in lengths if (key := words[at : at + n]) in wanted), ())
+            if found:
+                spans.append((places[at].start(), places[at + len(found) - 1].end()))
+            at += len(found) or 1
+        return spans
+
+    return find
+
+
+def given_spans(data: PreparedData, files: Sequence[tuple[str, Path]]) -> MaskRule:
+    splits = data.manifest.splits
+    if sorted(split for split, _ in files) != sorted(splits):
+        raise InputError(
+            f"--spans needs one file for each split of {data.folder}, or some would stay unmasked: "
+            + " ".join(f"{split}=FILE" for split in splits)
+        )
+    spans = {split: _read_spans(path, data, split) for split, path in files}
+    return lambda split, row, text: spans[split][row]
+
+
+def _read_spans(path: Path, data: PreparedData, split: str) -> list[list[Span]]:
+    lang = data.manifest.source_lang
+    texts = data.text(split, lang)
+    lines = read_aligned(path, len(texts), f"split {split!r}")
+    spans = []
+    for number, (line, text) in enumerate(zip(lines, texts, strict=True), 1):
+        words = word_spans(untagged(text), lang)
+        chosen = set()
+        for item in re.findall(r"[^\s,;]+", line):
+            match = _RANGE.fullmatch(item)
+            first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+            if not 1 <= first <= last <= len(words):
+                raise InputError(
+                    f"{path}, line {number}: {item[:40]!r} is not a word or a range, such as 2 or "
+                    f"5-7, of that sentence. Its words count from 1 to {len(words)}."
+                )
+            chosen.update(words[first - 1 : last])
+        spans.append(sorted(chosen))
+    return spans

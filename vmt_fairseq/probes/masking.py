@@ -1,7 +1,7 @@
 """A copy of prepared data with source words masked (Caglayan et al. 2019)."""
 
 import logging
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.features import FeatureStore
+from vmt_fairseq.data.languages import is_unspaced
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text_form import one_line
 from vmt_fairseq.data.vocabulary import MASK, untagged
@@ -41,6 +42,7 @@ def mask_data(
     """Write `data` to `out` with the words that `rule` finds masked, in every split."""
     refuse_existing(out, folder=True)
     source_lang = data.manifest.source_lang
+    spaced = data.manifest.tokenized and not is_unspaced(source_lang)
     splits, report = {}, {}
     for name in data.manifest.splits:
         split = Split.read(data, name)
@@ -52,8 +54,8 @@ def mask_data(
         counts = report[name] = Masked(len(rows), dropped=data.counts(name).pairs - len(rows))
         if not rows and name == "train":
             raise InputError(
-                f"no training pair of {data.folder} has features. "
-                "Check that the feature file names its videos as train.ids does."
+                f"no training pair of {data.folder} has features. The split needs video ids, "
+                "and the feature file must name its videos as train.ids does."
             )
         if not rows:
             logger.warning(f"{name} is left out, because none of its pairs has features")
@@ -65,12 +67,12 @@ def mask_data(
             text = untagged(line)
             spans = rule(name, row, text)
             starts = [start for start, _ in word_spans(text, source_lang)]
-            hidden = (at for span in spans for at in range(*span) if text[at] != " ")
+            touched = (range(bisect_right(starts, a) - 1, bisect_left(starts, b)) for a, b in spans)
             counts.words += len(starts)
-            counts.masked_words += len({bisect_right(starts, at) for at in hidden})
+            counts.masked_words += len(set().union(*touched))
             counts.masked_sentences += bool(spans)
             tag = line.removesuffix(text)
-            source.append(tag + mask_spans(text, spans, spaced=data.manifest.tokenized))
+            source.append(tag + mask_spans(text, spans, spaced=spaced))
         splits[name] = replace(split, source=source)
     if not any(counts.masked_words for counts in report.values()):
         raise InputError(f"no word of the {source_lang} text would be masked. Check the rule.")

@@ -12,6 +12,25 @@ def add_probe(probes: Any) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help="a folder made by `vmt prepare`")
     rule = parser.add_mutually_exclusive_group(required=True)
     rule.add_argument(
+        "--colours", "--colors", action="store_true", help="mask colour words (English, German)"
+    )
+    rule.add_argument(
+        "--entities",
+        action="store_true",
+        help="mask the head of each noun phrase (English, German; needs the extra `probes`)",
+    )
+    rule.add_argument(
+        "--words", type=Path, metavar="FILE", help="mask these words or phrases, one a line"
+    )
+    rule.add_argument(
+        "--spans",
+        type=_split_file,
+        nargs="+",
+        action="extend",
+        metavar="SPLIT=FILE",
+        help="for every split, a file with each pair's words to mask, counted from 1: `2 5-7`",
+    )
+    rule.add_argument(
         "--keep-first", type=_count, metavar="K", help="mask everything after the first K words"
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DATA2", help="a new folder")
@@ -31,6 +50,13 @@ def _count(value: str) -> int:
     return int(value)
 
 
+def _split_file(value: str) -> tuple[str, Path]:
+    split, _, path = value.partition("=")
+    if not split or not path:
+        raise argparse.ArgumentTypeError(f"{value!r} is not SPLIT=FILE, such as train=train.spans")
+    return split, Path(path).expanduser()
+
+
 def _run(args: argparse.Namespace) -> None:
     from vmt_fairseq.data.features import FeatureStore
     from vmt_fairseq.data.prepared import PreparedData
@@ -38,7 +64,17 @@ def _run(args: argparse.Namespace) -> None:
     from vmt_fairseq.probes.masking import mask_data
 
     data = PreparedData(args.data)
-    rule = mask_rules.after_first(args.keep_first, data.manifest.source_lang)
+    lang = data.manifest.source_lang
+    if args.colours:
+        rule = mask_rules.colours(lang)
+    elif args.entities:
+        rule = mask_rules.entities(lang)
+    elif args.words:
+        rule = mask_rules.listed(mask_rules.read_words(args.words), lang)
+    elif args.spans:
+        rule = mask_rules.given_spans(data, args.spans)
+    else:
+        rule = mask_rules.after_first(args.keep_first, lang)
     features = FeatureStore(args.video_features) if args.video_features else None
     report = mask_data(data, args.out, rule, features)
     if args.json:

@@ -1,0 +1,61 @@
+"""Parts of speech and lemmas of English and German, from HanTa."""
+
+import html
+import re
+import unicodedata
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vmt_fairseq.errors import InputError
+
+_MODELS = {"en": "morphmodel_en.pgz", "de": "morphmodel_ger.pgz"}
+_NAMES = {"eng": "en", "deu": "de", "ger": "de"}
+_TOKEN = re.compile(r"(?:&apos;|['’])s\b|&#?\w+;|\d+(?:[.,:]\d+)+|\w[\w\u0300-\u036f-]*|\S")
+#: The tagger's time grows with the square of a word's length.
+_LONGEST_WORD = 50
+
+
+class Word(NamedTuple):
+    #: Lower-cased, and without Moses's escapes.
+    text: str
+    #: A CLAWS5 tag in English, and an STTS tag such as `VV(FIN)` in German.
+    tag: str
+    start: int
+    end: int
+
+
+def language(lang: str) -> str:
+    """`en` for `en-GB`, `en_XX` or `eng`."""
+    code = re.split("[-_]", lang.lower())[0]
+    return _NAMES.get(code, code)
+
+
+@cache
+def tagger(lang: str) -> Any:
+    try:
+        from HanTa import HanoverTagger
+    except ImportError as error:
+        raise InputError(
+            "this probe needs a tagger. Install it with: pip install 'vmt-fairseq[probes]'"
+        ) from error
+    # Given a bare name, HanTa would unpickle a file of that name in the working folder.
+    model = Path(HanoverTagger.__file__).absolute().with_name(_MODELS[lang])
+    return HanoverTagger.HanoverTagger(str(model))
+
+
+def tag(line: str, lang: str) -> list[Word]:
+    """Tag raw or tokenised text. Case is ignored, so that both get the same tags."""
+    tokens = list(_TOKEN.finditer(line))
+    texts = [plain(token[0])[:_LONGEST_WORD] or "?" for token in tokens]
+    tags = tagger(lang).tag_sent(texts, taglevel=0, casesensitive=False)
+    return [Word(*row, *token.span()) for *row, token in zip(texts, tags, tokens, strict=True)]
+
+
+def readings(word: str, lang: str) -> set[str]:
+    """The tags that a word can have in some sentence."""
+    return {tag for tag, _ in tagger(lang).tag_word(word, casesensitive=False)}
+
+
+def plain(token: str) -> str:
+    return unicodedata.normalize("NFC", html.unescape(token)).lower().replace("’", "'")
