@@ -6,6 +6,7 @@ import re
 
 import h5py
 import numpy as np
+import pytest
 import torch
 
 from tests.commands import run
@@ -27,6 +28,7 @@ MATCHER = [
     *("--summed-hinge-updates", 30, "--optimizer", "adam", "--lr", 0.02, "--batch-size", 32),
 ]
 QUICK = ["--cpu", "--num-workers", 0, "--log-format", "json"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def write_data(folder, *, vocab_size=200, tokenized=False):

@@ -43,7 +43,6 @@ MODELS = {
         "FConvDecoder",
     ),
 }
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def make(data, options):
@@ -151,7 +150,7 @@ def test_checkpointed_activations_are_recomputed_without_dropout(toy_data):
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=toy.needs_gpu)])
 @pytest.mark.parametrize("precision", ["autocast", "half"])
 @pytest.mark.parametrize("name", ["pre-norm", "projected"])
 def test_low_precision_keeps_every_gradient(toy_data, name, precision, device):
@@ -182,7 +181,7 @@ def test_fixed_shape_step_never_reads_from_the_device(toy_data):
             rollout.drop_finished()
 
 
-@cuda
+@toy.needs_gpu
 def test_step_can_be_captured_in_a_cuda_graph(toy_data):
     from fairseq.utils import move_to_cuda
 
@@ -202,7 +201,7 @@ def test_step_can_be_captured_in_a_cuda_graph(toy_data):
     assert torch.equal(replayed.output, eager.output)
 
 
-@cuda
+@toy.needs_gpu
 def test_lstm_gets_a_gradient_under_cudnn(toy_data):
     from fairseq.utils import move_to_cuda
 

@@ -53,6 +53,54 @@ def matcher(toy_features):
     return [*toy.MATCHER, *options, "--optimizer", "sgd"]
 
 
+@pytest.fixture
+def linked(matcher):
+    return [*matcher, "--langs", "en,de", "--caption-to-caption", 0.5]
+
+
+@pytest.fixture
+def tuning(toy_translator, tmp_path):
+    # Whole batches lack a video.
+    features = toy.write_features(tmp_path / "f.h5", without={f"train{n}" for n in range(40)})
+    options = ["--task", "video_translation", "--finetune-from-model", toy_translator]
+    return [
+        *options,
+        "--video-features",
+        features,
+        "--missing-videos",
+        "keep",
+        "--optimizer",
+        "sgd",
+    ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--arch", "imagination_from_checkpoint", "--criterion", "imagination"],
+        [
+            "--arch",
+            "imagination_from_checkpoint",
+            "--criterion",
+            "multimodal_scst",
+            "--visual-weight",
+            0,
+        ],
+        ["--arch", "fusion_from_checkpoint", "--fusion", "hierarchical"],
+        ["--arch", "fusion_from_checkpoint", "--fusion", "gated"],
+        [],
+    ],
+    ids=["imagination", "imagination-scst", "hierarchical", "gated", "caption-to-caption"],
+)
+def test_ranks_stay_in_step_when_a_batch_leaves_weights_unused(
+    toy_data, tuning, linked, tmp_path, options
+):
+    options = [*(tuning if options else linked), *options, "--batch-size", 4, "--max-update", 6]
+    on_two_ranks(toy_data, tmp_path, "pytorch_ddp", *options, "--disable-validation", "--no-save")
+    first, second = (torch.load(tmp_path / f"weights{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("job", ["scst", "matcher"])
 def test_two_ranks_equal_one_that_accumulates(toy_data, tmp_path, request, job):
     # Seven batches, the last one short: rank 1 ends each epoch on a real batch and a dummy.
@@ -88,10 +136,17 @@ def test_ranks_draw_different_samples_of_the_same_text(toy_data, toy_translator,
     assert first[:8] == second[:8] and first[8:] != second[8:]
 
 
-@pytest.mark.parametrize("job", ["scst", "matcher"])
+@pytest.mark.parametrize("job", ["scst", "matcher", "linked"])
 def test_killed_run_ends_with_the_same_weights(toy_data, tmp_path, monkeypatch, request, job):
     options = [*request.getfixturevalue(job), "--optimizer", "adam", "--lr", 1e-3, "--dropout", 0.2]
-    options += ["--batch-size", 12, "--max-update", 11, "--save-interval-updates", 3]
+    options += [
+        "--batch-size",
+        24 if job == "linked" else 12,
+        "--max-update",
+        11,
+        "--save-interval-updates",
+        3,
+    ]
     options += ["--disable-validation", "--num-workers", 1]
     start(toy_data, tmp_path / "whole", *options).wait()
 
