@@ -113,13 +113,14 @@ def _outside_captions(task: Any) -> CaptionBatches | None:
     run = compat.whole_config(settings)
     data = PreparedData.find(utils.split_paths(settings.data)[0])
     split, lang = compat.train_subset(task), settings.source_lang
-    if run is None or data is None or not (rows := data.captions(split, lang)):
+    if run is None or data is None or split not in data.manifest.splits:
         return None
+    rows = data.captions(split, lang)
     ids, name = [video for video, _ in rows], f"{split}.captions.{lang}"
     rows = list(compress(rows, find_videos(ids, store, split=name, policy=settings.missing_videos)))
-    logger.info(f"also grounding {len(rows):,} {lang} captions that have no translation")
     if not rows:
         return None
+    logger.info(f"also grounding {len(rows):,} {lang} captions that have no translation")
     return CaptionBatches(
         rows,
         Vocabulary.load(data.folder, lang),
