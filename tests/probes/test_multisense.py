@@ -68,7 +68,9 @@ def test_files_score_alike_in_any_form(benchmark):
     write_lines(benchmark / "raw", raw)
     (benchmark / "tok").write_text("\ufeff" + "\r\n".join(raw).lower().replace(".", " ."))
     options = "--outputs", benchmark / "raw", benchmark / "tok", "--details", benchmark / "rows"
-    printed = run("vmt", "probe", "multisense", "--benchmark", benchmark, *options, "--json").stdout
+    printed = run(
+        "vmt", "probe", "multisense", "--multisense", benchmark, *options, "--json"
+    ).stdout
     report = json.loads(printed)
     first, second = report["systems"]
     assert first | {"system": ""} == second | {"system": ""}
@@ -82,7 +84,7 @@ def test_files_score_alike_in_any_form(benchmark):
 
 def test_an_output_of_another_length_is_refused(benchmark):
     write_lines(benchmark / "short", GERMAN[:2])
-    options = "--benchmark", benchmark, "--outputs", benchmark / "short"
+    options = "--multisense", benchmark, "--outputs", benchmark / "short"
     assert "short has 2 lines, but images.txt has 3" in refused("probe", "multisense", *options)
 
 
@@ -91,7 +93,7 @@ def test_an_output_of_another_length_is_refused(benchmark):
     [
         (TABLE.replace(" riding", " driving"), "line 2: .* no query 'riding'"),
         (TABLE + "ride, riding, fahren", "line 5: 'riding' has 'reiten' and 'fahren'"),
-        (TABLE.replace(",", ";"), "separated by commas"),
+        ("", "no header"),
     ],
 )
 def test_a_damaged_table_is_refused(benchmark, table, message):
@@ -100,11 +102,23 @@ def test_a_damaged_table_is_refused(benchmark, table, message):
         MultiSense.read(benchmark)
 
 
+def test_a_table_as_a_spreadsheet_saves_it(benchmark):
+    (benchmark / VERBS).write_text("\ufeffVerbs\n\n" + TABLE.replace(",", ";").title())
+    assert MultiSense.read(benchmark).expected == ["einschalten", "reiten", "pietschen"]
+
+
 def test_a_checkpoint_gets_the_source_in_its_own_form(benchmark, real_data, tmp_path):
     stock, data = real_data / "stock_model", tmp_path / "data"
     splits = {"train": Split(["a"], ["ein"])}
     write_data(data, splits, source_lang="en", target_lang="de", tokenized=True, like=stock)
-    options = "--path", stock / "model.pt", "--benchmark", benchmark, "--details", tmp_path / "rows"
+    options = (
+        "--path",
+        stock / "model.pt",
+        "--multisense",
+        benchmark,
+        "--details",
+        tmp_path / "rows",
+    )
     run("vmt", "probe", "multisense", data, *options)
     row = json.loads(read_lines(tmp_path / "rows")[1])
     assert row["translation"].startswith("ein mann reitet")

@@ -90,19 +90,22 @@ def _query(text: str) -> str:
 
 def _read_verbs(path: Path) -> dict[str, str]:
     """The German verb for each search query, from which the images take their names."""
+    columns = "query", "verb_translation"
+    lines = read_lines(path)
+    start = next((at for at, line in enumerate(lines) if columns[1] in line.lower()), 0)
+    separator = max(",;\t", key="".join(lines[start : start + 1]).count)
     try:
-        rows = [[_query(cell) for cell in row] for row in csv.reader(read_lines(path))]
+        parsed = csv.reader(lines[start:], delimiter=separator)
+        header, *rows = [[_query(cell) for cell in row] for row in parsed] or [[]]
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file: {error}") from error
-    columns = "query", "verb_translation"
-    header = next((row for row in rows if set(columns) <= set(row)), None)
-    if header is None:
+    if not set(columns) <= set(header):
         raise InputError(
-            f"{path} has no header with the columns {' and '.join(columns)}, separated by "
-            "commas. Use the table as MultiSense publishes it."
+            f"{path} has no header with the columns {' and '.join(columns)}. "
+            "Use the table as MultiSense publishes it."
         )
     table: dict[str, str] = {}
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(rows, start + 2):
         query, verb = (dict(zip(header, row, strict=False)).get(name) for name in columns)
         if query and verb and table.setdefault(query, plain(verb)) != plain(verb):
             raise InputError(

@@ -49,7 +49,8 @@ def tag(line: str, lang: str) -> list[Word]:
     tokens = list(_TOKEN.finditer(line))
     texts = [plain(token[0])[:_LONGEST_WORD] or "?" for token in tokens]
     tags = tagger(lang).tag_sent(texts, taglevel=0, casesensitive=False)
-    return [Word(*row, *token.span()) for *row, token in zip(texts, tags, tokens, strict=True)]
+    rows = zip(texts, tags, tokens, strict=True)
+    return [Word(text, tag, token.start(), token.end()) for text, tag, token in rows]
 
 
 def readings(word: str, lang: str) -> set[str]:

@@ -27,7 +27,7 @@ def add_probe(probes: Any) -> None:
     )
     add_decoding_options(parser, optional=True)
     parser.add_argument(
-        "--benchmark", type=Path, required=True, metavar="DIR", help="MultiSense's own files"
+        "--multisense", type=Path, required=True, metavar="DIR", help="MultiSense's own files"
     )
     parser.add_argument(
         "--outputs",
@@ -55,7 +55,7 @@ def _run(args: argparse.Namespace) -> None:
     from vmt_fairseq.probes.tagging import tagger
 
     tagger("de")
-    benchmark = MultiSense.read(args.benchmark)
+    benchmark = MultiSense.read(args.multisense)
     systems = [(str(path), benchmark.read_output(path)) for path in args.outputs]
     if args.path:
         systems.append((":".join(map(str, args.path)), _translate(args, benchmark)))
