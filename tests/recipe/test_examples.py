@@ -3,23 +3,33 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import sacrebleu
+import torch
 
 from tests import commands, toy
 from vmt_fairseq.cli.main import main
 from vmt_fairseq.cli.run import check_vmt
+from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import read_lines
+from vmt_fairseq.models.embedding import load_matcher
 from vmt_fairseq.recipe import demo, demo_corpus, process, runner
 from vmt_fairseq.recipe.checks import check_commands
 from vmt_fairseq.recipe.plan import make_plan
+from vmt_fairseq.recipe.report.changes import changed_sentences
+from vmt_fairseq.recipe.report.logs import read_curves
+from vmt_fairseq.recipe.report.run import Run
 from vmt_fairseq.recipe.source import read_recipe
 
 ROOT = Path(__file__).parents[2]
@@ -74,13 +84,15 @@ def test_the_vatex_recipe_runs_every_stage_and_survives_a_kill(tmp_path, monkeyp
         time.sleep(0.005)
     os.killpg(killed.pid, signal.SIGKILL)
     killed.wait()
-    assert not (out / "results.json").exists()
+    assert not (out / "results.json").exists() and not (out / "report.html").exists()
 
     rest = run()
     assert rest[0] == "transformer.seed2"
     assert re.search(r"Loaded checkpoint .*_last.pt", (training / "log.txt").read_text())
     assert sorted(first + rest) == sorted(stages(VATEX, *argv[4:]))
-    assert {name.split(".")[0] for name in first + rest} >= set(read_recipe(VATEX).stages)
+    unused = set(read_recipe(VATEX).stages) - {name.split(".")[0] for name in first + rest}
+    assert unused == {"visual_mean", "bleu_mean", "both_mean", "bt_both_mean"}
+    assert [update for update, _ in read_curves(training / "log.txt")["valid/bleu"]] == [15, 30, 45]
 
     results = json.loads((out / "results.json").read_text())
     assert list(results["systems"]) == PAPERS_ROWS
@@ -118,6 +130,57 @@ def test_the_demo_learns_and_can_run_twice(tmp_path, capsys, started):
     started.clear()
     assert main(["demo", "--out", str(tmp_path / "a demo")]) == 0
     assert capsys.readouterr().out == shown and not started
+
+    assert "Awareness of both on valid: 0 by construction" in shown
+    moved = Path(shutil.move(tmp_path / "a demo", tmp_path / "moved"))
+    assert main(["report", str(moved)]) == 0
+    page = (moved / "report.html").read_text(encoding="utf-8")
+    for part in ("are synthetic", "Validation BLEU", "Visual reward of", "R@10", "not awareness"):
+        assert part in page
+    assert "Left out" not in page and f"torch {metadata.version('torch')}" in page
+
+    (change,) = changed_sentences(Run(moved))
+    sentence = change["better"]["shown"][0]
+    store = FeatureStore(moved / "features/features.h5")
+    matcher = load_matcher(moved / "matcher/checkpoint_best.pt", store)
+    video = read_lines(moved / "prepare/data/valid.ids")[sentence["line"] - 1]
+    texts = ["".join(text for text, _ in pieces) for pieces in sentence["marked"]]
+    cosines = torch.cosine_similarity(
+        matcher.sentences(texts, "zh"), matcher.videos(VideoBatch.read(store, [video]))
+    )
+    assert sentence["cosine"] == pytest.approx(cosines.tolist(), abs=1e-5)
+
+
+def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does(tmp_path, monkeypatch, started):
+    def options(command):
+        pairs = dict(re.findall(r"--(\S+)(?: (?!--)(\S+))?", command))
+        return {name: value for name, value in pairs.items() if "/" not in value}
+
+    theirs = options(stages(FINETUNE, "data=d", "start=s", "features=f")["both.seed1"])
+    tuned = stages(VATEX, "tuned=true", "missing_videos=keep")
+    ours = options(tuned["both.seed1"])
+    assert {name for name in theirs | ours if theirs.get(name) != ours.get(name)} == {
+        *["num-workers", "log-interval", "max-tokens", "eval-bleu-args"]
+    }
+    decoded = [name for name in tuned if "/" in name and "transformer" not in name]
+    assert all("_mean.seed" in tuned[name] and "_best" not in tuned[name] for name in decoded)
+
+    monkeypatch.setattr(demo_corpus, "CLIPS", {"train": 20, "valid": 4, "test": 2})
+    corpus, out = tmp_path / "corpus", tmp_path / "run"
+    demo_corpus.write_corpus(corpus)
+    argv = ["run", str(VATEX), "--out", str(out), *demo.corpus_overrides(corpus), *demo.SCALED_DOWN]
+    argv += ["tuned=true", "seeds=1", "systems=transformer,both", "test=null", "decode.beam=1"]
+    argv += ["xe.max_update=30", "matcher.max_update=2", "average_last=2", "missing_videos=drop"]
+    argv += ["scst={max_update: 3, save_interval_updates: 1, batch_size: 4}"]
+    assert main([*argv, "+training={log_format: json, log_interval: 1}"]) == 0
+    key = "decoder.layers.0.fc1.weight"
+    second, third = (toy.weights(out / f"both.seed1/checkpoint_1_{n}.pt")[key] for n in (2, 3))
+    assert not second.equal(third)
+    assert toy.weights(out / "both_mean.seed1/model.pt")[key].allclose((second + third) / 2)
+    assert [change["training"] for change in changed_sentences(Run(out))] == ["both.seed1"]
+    curves = read_curves(out / "both.seed1/log.txt")
+    assert [update for update, _ in curves["train/reward_matcher"]] == [1, 2, 3]
+    assert read_curves(out / "transformer.seed1/log.txt")["valid/bleu"][-1][0] == 30
 
 
 def test_the_demo_leaves_a_users_folder_alone(tmp_path):

@@ -164,7 +164,7 @@ def test_a_kill_between_any_two_renames_loses_nothing(workspace, monkeypatch):
     monkeypatch.setattr(Path, "rename", dying(Path.rename))
     workspace.run()
     statuses = []
-    for steps in range(8):
+    for steps in range(11):
         left = steps
         statuses.append(main(workspace.argv(f"word=new{steps}")))
         left = float("inf")

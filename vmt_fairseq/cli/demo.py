@@ -10,8 +10,6 @@ from vmt_fairseq.cli.run import check_vmt
 
 logger = logging.getLogger(__name__)
 
-_SYNTHETIC = "The demo's captions and features are synthetic: its scores say nothing of real data."
-
 
 def add_command(commands: Any) -> None:
     parser = commands.add_parser(
@@ -28,11 +26,12 @@ def add_command(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from vmt_fairseq.recipe.demo import AFTER, BEFORE, format_examples, run_demo
+    from vmt_fairseq.recipe.demo import AFTER, BEFORE, SYNTHETIC, format_examples, run_demo
+    from vmt_fairseq.recipe.folder import REPORT
     from vmt_fairseq.recipe.results import format_results
     from vmt_fairseq.recipe.runner import run_folder_path
 
-    logger.info(_SYNTHETIC)
+    logger.info(SYNTHETIC)
     out = run_folder_path(args.out)
     results = run_demo(out, check_vmt)
     if args.json:
@@ -41,5 +40,7 @@ def _run(args: argparse.Namespace) -> None:
     print(f"\n{format_examples(results, out)}\n\n{format_results(results)}\n")
     before, after = (results["systems"][name]["valid"]["bleu"] for name in (BEFORE, AFTER))
     print(f"BLEU is {before:.2f} before fine-tuning with both rewards, and {after:.2f} after.")
-    print(_SYNTHETIC)
+    print(SYNTHETIC)
     print(f"Each stage's command, log and outputs are in {args.out}, with results.json.")
+    if (out / REPORT).exists():
+        print(f"Open {args.out / REPORT} in a browser for curves and examples.")

@@ -12,6 +12,7 @@ from vmt_fairseq.errors import InputError
 COMMANDS = (
     "demo",
     "run",
+    "report",
     "prepare",
     "features",
     "filter",

@@ -49,6 +49,7 @@ def check_vmt(arguments: Sequence[str]) -> str | None:
 
 
 def _run(args: argparse.Namespace) -> None:
+    from vmt_fairseq.recipe.folder import REPORT, RESULTS
     from vmt_fairseq.recipe.plan import make_plan
     from vmt_fairseq.recipe.results import format_results
     from vmt_fairseq.recipe.runner import run_folder_path, run_plan
@@ -66,5 +67,6 @@ def _run(args: argparse.Namespace) -> None:
         return
     if table := format_results(results):
         print(table)
-    for name in ["results.json", *results["outputs"]]:
-        print(f"Wrote {args.out / name}")
+    for name in [RESULTS, *results["outputs"], REPORT]:
+        if (out / name).exists():
+            print(f"Wrote {args.out / name}")

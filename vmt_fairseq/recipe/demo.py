@@ -14,11 +14,13 @@ from vmt_fairseq.recipe.source import read_recipe
 
 VATEX_RECIPE = Path(__file__).with_name("vatex.yaml")
 BEFORE, AFTER = "transformer", "both"
+SYNTHETIC = "The demo's captions and features are synthetic: its scores say nothing of real data."
 SCALED_DOWN = [
     "vocab_size=200",
     "keep=0.95",
     "translation={max_tokens: 512, eval_bleu_args: {beam: 1}}",
     "+training={num_workers: 0, validate_interval: 1000, save_interval: 1000}",
+    "+training={log_interval: 10, validate_interval_updates: 50}",
     "xe={arch: vmt_transformer_tiny, lr: 5e-3, warmup_updates: 50, dropout: 0, max_update: 300}",
     "+xe={encoder_layers: 1, decoder_layers: 1, encoder_embed_dim: 64, encoder_ffn_embed_dim: 128}",
     "matcher={arch: video_matcher_tiny, batch_size: 32, lr: 5e-3, max_update: 100}",
@@ -41,7 +43,7 @@ def run_demo(out: Path, check_vmt: VmtCheck) -> dict[str, Any]:
                 write_corpus(folder)
     choices = ["seeds=1", f"systems={BEFORE},{AFTER}", "test=null"]
     recipe = read_recipe(VATEX_RECIPE, [*corpus_overrides(corpus), *SCALED_DOWN, *choices])
-    return run_plan(make_plan(recipe), out, check_vmt)
+    return run_plan(make_plan(recipe), out, check_vmt, note=SYNTHETIC)
 
 
 def format_examples(results: dict[str, Any], out: Path, count: int = 3) -> str:

@@ -5,11 +5,13 @@ import glob
 import hashlib
 import json
 import os
+import platform
 import shutil
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +24,13 @@ from vmt_fairseq.recipe.stage import HERE, File, Stage
 
 FORMAT_VERSION = 1
 RESULTS = "results.json"
+REPORT = "report.html"
 RECORD = "stage.json"
 #: The runner's own files. A folder that has this one is a run's.
 PRIVATE = ".vmt-run"
+#: In `PRIVATE`: the latest plan that changed the folder, and how far it got.
+PROGRESS = "progress.json"
+_DISTRIBUTIONS = ("torch", "fairseq", "fairseq-fixed", "sacrebleu")
 #: The data loaders of a killed stage take five seconds to notice, and hold the lock meanwhile.
 LOCK_WAIT_SECONDS = 8.0
 #: A file as young as this could change again within the same tick of its disk's clock.
@@ -75,6 +81,27 @@ def claim(path: Path) -> Iterator["RunFolder"]:
         yield RunFolder(path, lock.fileno())
 
 
+def is_locked(path: Path) -> bool:
+    """Whether a run or one of its stages is alive. A run that starts meanwhile just waits."""
+    try:
+        with open(path / PRIVATE / "lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def changed_files(run: Path, path: Path) -> list[Path]:
+    """The files at `path` that no longer hold what the run last read in them."""
+    known = read_record(run / PRIVATE / "digests.json").get("files", {})
+    read = [(file, *known[str(file)]) for file in files_at(path) if str(file) in known]
+    return [
+        file
+        for file, stamp, digest in read
+        if stamp != _stamp(file.stat()) and digest != file_digest(file)
+    ]
+
+
 class RunFolder:
     def __init__(self, path: Path, lock: int) -> None:
         self.path = path
@@ -83,7 +110,7 @@ class RunFolder:
         self._scratch = self._private / "scratch"
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir()
-        self._digests = _read(self._private / "digests.json").get("files", {})
+        self._digests = read_record(self._private / "digests.json").get("files", {})
 
     def fingerprint(self, stage: Stage) -> str:
         """A digest of the command, with the content of each file in place of its path."""
@@ -95,7 +122,7 @@ class RunFolder:
         return hashlib.sha256(command.encode()).hexdigest()
 
     def is_finished(self, stage: Stage, fingerprint: str) -> bool:
-        record = _read(self.path / stage.name / RECORD)
+        record = read_record(self.path / stage.name / RECORD)
         return record.get("fingerprint") == fingerprint and record["finished"]
 
     def recover(self, stage: Stage, fingerprint: str) -> None:
@@ -104,7 +131,7 @@ class RunFolder:
         Work from other settings is moved aside, so a forgotten override costs no training.
         """
         folder = self.path / stage.name
-        record = _read(folder / RECORD)
+        record = read_record(folder / RECORD)
         if record and record["fingerprint"] != fingerprint:
             aside = self._superseded(stage, record["fingerprint"])
             aside.parent.mkdir(parents=True, exist_ok=True)
@@ -116,15 +143,18 @@ class RunFolder:
     def begin(self, stage: Stage, fingerprint: str) -> bool:
         """Get a recovered stage's folder ready, and say if its training carries on."""
         folder = self.path / stage.name
-        record = _read(folder / RECORD)
+        record = read_record(folder / RECORD)
         if stage.trains and (folder / "checkpoint_last.pt").exists() and not record["finished"]:
+            if (versions := _versions()) not in record.setdefault("versions", []):
+                record["versions"].append(versions)
+                self._write(folder / RECORD, **record)
             return True
         if record:
             folder.rename(self._scratch / "old")
             shutil.rmtree(self._scratch / "old")
         fresh = self._scratch / "new"
         fresh.mkdir()
-        self._write(fresh / RECORD, fingerprint=fingerprint, finished=False)
+        self._write(fresh / RECORD, fingerprint=fingerprint, finished=False, versions=[_versions()])
         folder.parent.mkdir(parents=True, exist_ok=True)
         fresh.rename(folder)
         return False
@@ -135,13 +165,11 @@ class RunFolder:
         for file in files_at(folder):
             with open(file, "rb") as opened:
                 os.fsync(opened.fileno())
-        self._write(
-            folder / RECORD,
-            fingerprint=_read(folder / RECORD)["fingerprint"],
-            finished=True,
-            seconds=round(seconds, 1),
-            vmt_version=__version__,
-        )
+        ending = {"finished": True, "seconds": round(seconds, 1), "vmt_version": __version__}
+        self._write(folder / RECORD, **read_record(folder / RECORD) | ending)
+
+    def record_progress(self, **fields: Any) -> None:
+        self._write(self._private / PROGRESS, folder=str(self.path), **fields)
 
     def check_ownership(self, stages: Sequence[Stage], outputs: Sequence[str]) -> None:
         for stage in stages:
@@ -156,16 +184,15 @@ class RunFolder:
 
     @property
     def published(self) -> list[str]:
-        return _read(self._private / "outputs.json").get("names", [])
+        return read_record(self._private / "outputs.json").get("names", [])
 
     def withdraw_results(self) -> None:
         """Leave no results or outputs that could pass for those of the present settings."""
-        for name in [RESULTS, *self.published]:
+        for name in [RESULTS, REPORT, *self.published]:
             (self.path / name).unlink(missing_ok=True)
         (self._private / "outputs.json").unlink(missing_ok=True)
 
     def publish(self, results: dict[str, Any], outputs: dict[str, Path]) -> None:
-        self.withdraw_results()
         self._write(self._private / "outputs.json", names=list(outputs))
         for name, source in outputs.items():
             (self.path / name).parent.mkdir(exist_ok=True)
@@ -179,7 +206,7 @@ class RunFolder:
         whole, learnt = hashlib.sha256(), False
         for file in tqdm(files_at(path), f"reading {path.name}", unit="file", delay=5, leave=False):
             status = file.stat()
-            stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            stamp = _stamp(status)
             known_stamp, digest = self._digests.get(str(file), (None, None))
             if known_stamp != stamp:
                 settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
@@ -200,7 +227,19 @@ class RunFolder:
         os.replace(file.name, path)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _stamp(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _versions() -> dict[str, str]:
+    versions = {"vmt-fairseq": __version__, "Python": platform.python_version()}
+    for name in _DISTRIBUTIONS:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def read_record(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
@@ -208,5 +247,6 @@ def _read(path: Path) -> dict[str, Any]:
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has format {record['format_version']}. Upgrade vmt-fairseq.")
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged. Remove {path.parent} to redo its work.") from error
+        redone = path if path.name in (RESULTS, PROGRESS) else path.parent
+        raise InputError(f"{path} is damaged. Remove {redone} to redo its work.") from error
     return record

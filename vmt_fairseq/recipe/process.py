@@ -16,6 +16,7 @@ from vmt_fairseq.files import write_lines
 from vmt_fairseq.recipe.plan import JSON_OUTPUT
 
 LOG = "log.txt"
+COMMAND = "command.sh"
 _PR_SET_PDEATHSIG = 1
 # As `vmt` prints a warning, and as fairseq-train prints one of ours or of its own tasks.
 _WARNING = re.compile(r"(?:^warning: |\| WARNING \| (?:vmt_fairseq|fairseq\.tasks)\S* \| )(.*)")
@@ -46,10 +47,17 @@ def logged_warnings(folder: Path) -> list[str]:
     return list(warnings)[:_MAX_WARNINGS]
 
 
+def last_lines(path: Path, count: int) -> list[str]:
+    with open(path, "rb") as log:
+        log.seek(max(0, path.stat().st_size - 8192))
+        text = log.read().decode(errors="replace")
+    return [line for line in re.split("[\r\n]", text) if line.strip()][-count:]
+
+
 class Job:
     def __init__(self, command: Sequence[str], folder: Path, lock: int, *, prints_json: bool):
         self.log = folder / LOG
-        write_lines(folder / "command.sh", [shlex.join(command)])
+        write_lines(folder / COMMAND, [shlex.join(command)])
         result = folder / JSON_OUTPUT if prints_json else self.log
         with open(self.log, "ab") as stderr, open(result, "ab") as stdout:
             self.process = start(command, stdout, stderr, lock)
@@ -59,12 +67,6 @@ class Job:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
-
-    def last_lines(self, count: int) -> list[str]:
-        with open(self.log, "rb") as log:
-            log.seek(max(0, self.log.stat().st_size - 8192))
-            text = log.read().decode(errors="replace")
-        return [line for line in re.split("[\r\n]", text) if line.strip()][-count:]
 
     def stop(self) -> None:
         self.process.terminate()

@@ -22,6 +22,8 @@ settings:
   missing_videos: error
   visual_weight: 1             # paper
   text_weight: 2               # paper
+  tuned: false                 # true: fine-tune as examples/finetune does, not as the paper
+  average_last: 8              # checkpoints, if tuned
   decode:
     beam: 5                    # paper
     lenpen: 0.7                # paper
@@ -55,14 +57,18 @@ settings:
   scst:
     arch: from_checkpoint
     criterion: multimodal_scst
-    scst_baseline: greedy      # paper
-    scst_samples: 1            # paper
-    scst_temperature: 1
+    scst_baseline: {if: "${tuned}", then: leave-one-out, else: greedy}  # paper: greedy
+    scst_samples: {if: "${tuned}", then: 4, else: 1}  # paper: 1
+    scst_temperature: {if: "${tuned}", then: 0.7, else: 1}
     xe_weight: 0
-    bleu_smoothing: exp
-    lr: 1e-5
-    clip_norm: 1
-    max_update: 10000
+    bleu_smoothing: {if: "${tuned}", then: length-neutral, else: exp}
+    lr: {if: "${tuned}", then: 1e-4, else: 1e-5}
+    clip_norm: {if: "${tuned}", then: null, else: 1}
+    max_update: {if: "${tuned}", then: 1200, else: 10000}
+    batch_size: {if: "${tuned}", then: 32}
+    save_interval_updates: {if: "${tuned}", then: 100}
+    keep_interval_updates: {if: "${tuned}", then: "${average_last}"}
+    disable_validation: ${tuned}  # the result is an average, not the best checkpoint
   backtranslate:
     beam: 5
     tag: false
@@ -79,6 +85,10 @@ derived:
       then: ${features}
       else: ${stage.features}/features.h5
     missing_videos: ${missing_videos}
+  both_model:
+    if: ${tuned}
+    then: ${stage.both_mean}/model.pt
+    else: ${stage.both}/checkpoint_best.pt
 
 stages:
   prepare: >
@@ -110,6 +120,12 @@ stages:
     --finetune-from-model ${stage.transformer}/checkpoint_best.pt
     --text-weight ${text_weight} --visual-weight ${visual_weight}
     --matcher-path ${stage.matcher}/checkpoint_best.pt ${video}
+  visual_mean: vmt average ${stage.visual} --last ${average_last} --out ${here}/model.pt
+  bleu_mean: vmt average ${stage.bleu} --last ${average_last} --out ${here}/model.pt
+  both_mean: vmt average ${stage.both} --last ${average_last} --out ${here}/model.pt
+  awareness: >
+    vmt probe awareness ${data} --path ${both_model} --split valid ${video} ${decode}
+    --matcher-path ${stage.matcher}/checkpoint_best.pt --json
 
   reverse: >
     fairseq-train ${filtered} --source-lang zh --target-lang en ${translation} ${training} ${xe}
@@ -122,11 +138,16 @@ stages:
     --finetune-from-model ${stage.bt_transformer}/checkpoint_best.pt
     --text-weight ${text_weight} --visual-weight ${visual_weight}
     --matcher-path ${stage.matcher}/checkpoint_best.pt ${video}
+  bt_both_mean: vmt average ${stage.bt_both} --last ${average_last} --out ${here}/model.pt
 
 evaluate:
   data: ${data}
   splits: ${splits}
   decode: ${decode}
+  video_features:
+    if: ${missing_videos}
+    ends_with: [keep, drop]
+    then: ${video.video_features}
 
 # The systems with a submission are those for which the paper gives a test score.
 systems:
@@ -134,29 +155,47 @@ systems:
     model: ${stage.transformer}/checkpoint_best.pt
     submission: ${submit}
   visual:
-    model: ${stage.visual}/checkpoint_best.pt
+    model:
+      if: ${tuned}
+      then: ${stage.visual_mean}/model.pt
+      else: ${stage.visual}/checkpoint_best.pt
     controls: [transformer]
     submission: ${submit}
   bleu:
-    model: ${stage.bleu}/checkpoint_best.pt
+    model:
+      if: ${tuned}
+      then: ${stage.bleu_mean}/model.pt
+      else: ${stage.bleu}/checkpoint_best.pt
     controls: [transformer]
   both:
-    model: ${stage.both}/checkpoint_best.pt
+    model: ${both_model}
     controls: [transformer, bleu]
   ensemble:
-    model: ${every_seed.both}/checkpoint_best.pt
+    model:
+      if: ${tuned}
+      then: ${every_seed.both_mean}/model.pt
+      else: ${every_seed.both}/checkpoint_best.pt
     controls: [both]
     submission: ${submit}
   bt_transformer:
     model: ${stage.bt_transformer}/checkpoint_best.pt
     controls: [transformer]
   bt_both:
-    model: ${stage.bt_both}/checkpoint_best.pt
+    model:
+      if: ${tuned}
+      then: ${stage.bt_both_mean}/model.pt
+      else: ${stage.bt_both}/checkpoint_best.pt
     controls: [bt_transformer]
   bt_ensemble:
-    model: ${every_seed.bt_both}/checkpoint_best.pt
+    model:
+      if: ${tuned}
+      then: ${every_seed.bt_both_mean}/model.pt
+      else: ${every_seed.bt_both}/checkpoint_best.pt
     controls: [bt_both]
     submission: ${submit}
 
 recall:
   valid: ${stage.recall}
+
+awareness:
+  both: ${stage.awareness}
