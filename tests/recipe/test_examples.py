@@ -112,7 +112,8 @@ def test_the_vatex_recipe_runs_every_stage_and_survives_a_kill(tmp_path, monkeyp
     assert run() == []
     assert json.loads((out / "results.json").read_text()) == results
     assert run("backtranslate.tag=true", "seeds=2", "systems=both,bt_transformer") == [
-        *["backtranslate", "bt_transformer.seed2", "translate/bt_transformer/valid.seed2"]
+        *["awareness.seed2", "backtranslate", "bt_transformer.seed2"],
+        "translate/bt_transformer/valid.seed2",
     ]
     assert not (out / "submissions/bt_ensemble.json").exists()
 
