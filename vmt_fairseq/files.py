@@ -53,15 +53,20 @@ def read_filled_lines(path: Path) -> list[str]:
     return lines
 
 
+def read_aligned(path: Path, count: int, counted: str) -> list[str]:
+    """The `count` lines of a file. Empty ones may follow them."""
+    lines = read_lines(path)
+    if len(lines) < count or any(map(str.strip, lines[count:])):
+        raise InputError(
+            f"{path} has {len(lines):,} lines, but {counted} has {count:,}. "
+            "They must match line by line, empty lines included."
+        )
+    return lines[:count]
+
+
 def read_ids(path: Path, count: int) -> list[str]:
     """The video of each of `count` lines of text; empty for a line that has none."""
-    ids = [line.strip() for line in read_lines(path)]
-    if len(ids) < count or any(ids[count:]):
-        raise InputError(
-            f"{path} has {len(ids):,} lines, but the text has {count:,}. Give one video id for "
-            "each line, with no header, and an empty line where there is no video."
-        )
-    return ids[:count]
+    return [line.strip() for line in read_aligned(path, count, "the text")]
 
 
 def file_digest(path: Path) -> str:

@@ -185,6 +185,6 @@ def test_entities_are_the_heads_of_noun_phrases():
 def test_a_missing_tagger_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "HanTa", None)
     tagging.tagger.cache_clear()
-    with pytest.raises(InputError, match=r"vmt-fairseq\[probes\]"):
+    with pytest.raises(InputError, match=r"\[probes\]"):
         masked(mask_rules.entities("en"), "a dog")
     assert masked(mask_rules.colours("en"), "a red dog") == "a _ dog"

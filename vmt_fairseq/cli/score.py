@@ -58,5 +58,9 @@ def _run(args: argparse.Namespace) -> None:
     print(f"length ratio  {result['length_ratio']:6.3f}  over {result['sentences']:,} sentences")
     if args.baseline:
         gain = result["bleu"] - result["baseline_bleu"]
-        print(f"baseline BLEU {result['baseline_bleu']:6.2f}  difference {gain:+.2f}")
+        low, high = result["bleu_gain_interval"]
+        print(
+            f"baseline BLEU {result['baseline_bleu']:6.2f}  difference {gain:+.2f}, "
+            f"95% interval {low:+.2f} to {high:+.2f}"
+        )
         print(f"p-value       {result['p_value']:6.3f}  {result['test_signature']}")

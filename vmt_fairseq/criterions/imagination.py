@@ -87,8 +87,8 @@ class ImaginationCriterion(LabelSmoothedCrossEntropyCriterion):
             grounding, grounded = grounding + outside, grounded + count
 
         loss = weight * translation + (1 - weight) * grounding
-        log = {"loss": loss.detach(), "nll_loss": nll.detach()}
-        log |= mean_entries("grounding_loss", grounding.detach(), grounded)
+        log: dict[str, Any] = {"loss": loss.detach(), "nll_loss": nll.detach()}
+        log |= mean_entries("grounding_loss", grounding.item(), grounded)
         if self.report_accuracy:
             log["n_correct"], log["total"] = self.compute_accuracy(model, output, sample)
         return loss, log

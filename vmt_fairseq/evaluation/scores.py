@@ -56,7 +56,12 @@ def score(
         "chrf_signature": str(chrf.get_signature()),
     }
     if baseline is not None:
-        result |= Bootstrap(references, tokenize).test([hypotheses], [baseline])
+        bootstrap = Bootstrap(references, tokenize)
+        gains = bootstrap.resampled_bleu([hypotheses]) - bootstrap.resampled_bleu([baseline])
+        result |= {
+            **bootstrap.test([hypotheses], [baseline]),
+            "bleu_gain_interval": interval(gains),
+        }
     return result
 
 

@@ -10,9 +10,8 @@ from vmt_fairseq.data.text_form import one_line, to_form
 from vmt_fairseq.data.vocabulary import untagged
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.scores import score
-from vmt_fairseq.files import new_output, write_lines
+from vmt_fairseq.files import new_output, read_aligned, write_lines
 from vmt_fairseq.probes.adversary_rules import RULES, change_sources
-from vmt_fairseq.probes.aligned import read_aligned
 from vmt_fairseq.probes.tagging import language
 
 ORIGINAL = "original"

@@ -9,8 +9,7 @@ from vmt_fairseq.data.languages import is_unspaced
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.vocabulary import untagged
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.files import read_lines
-from vmt_fairseq.probes.aligned import read_aligned
+from vmt_fairseq.files import read_aligned, read_lines
 from vmt_fairseq.probes.noun_phrases import noun_phrases, tag_english
 from vmt_fairseq.probes.tagging import language, plain, tag
 

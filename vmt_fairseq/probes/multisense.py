@@ -9,8 +9,7 @@ from typing import Any
 from vmt_fairseq.data.text_form import to_form
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.scores import score
-from vmt_fairseq.files import read_lines
-from vmt_fairseq.probes.aligned import read_aligned
+from vmt_fairseq.files import read_aligned, read_lines
 from vmt_fairseq.probes.german_verbs import verbs
 from vmt_fairseq.probes.tagging import plain
 

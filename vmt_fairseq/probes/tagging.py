@@ -37,7 +37,7 @@ def tagger(lang: str) -> Any:
         from HanTa import HanoverTagger
     except ImportError as error:
         raise InputError(
-            "this probe needs a tagger. Install it with: pip install 'vmt-fairseq[probes]'"
+            'this probe needs the extra "probes": pip install ".[probes]" in the clone.'
         ) from error
     # Given a bare name, HanTa would unpickle a file of that name in the working folder.
     model = Path(HanoverTagger.__file__).absolute().with_name(_MODELS[lang])
@@ -48,7 +48,7 @@ def tag(line: str, lang: str) -> list[Word]:
     """Tag raw or tokenised text. Case is ignored, so that both get the same tags."""
     tokens = list(_TOKEN.finditer(line))
     texts = [plain(token[0])[:_LONGEST_WORD] or "?" for token in tokens]
-    tags = tagger(lang).tag_sent(texts, taglevel=0, casesensitive=False)
+    tags: list[str] = tagger(lang).tag_sent(texts, taglevel=0, casesensitive=False)
     rows = zip(texts, tags, tokens, strict=True)
     return [Word(text, tag, token.start(), token.end()) for text, tag, token in rows]
 

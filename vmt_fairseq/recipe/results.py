@@ -184,6 +184,7 @@ def format_results(results: dict[str, Any]) -> str:
         lines += [f"BLEU {first['signature']}", f"chrF {first['chrf_signature']}", ""]
     if lines:
         lines.append("Means over seeds, +- their standard deviation. p: paired bootstrap of BLEU.")
+        lines.append("In brackets: the gain's 95% interval, which is stricter than p.")
     for name, recall in results["recall"].items():
         ways = [
             f"{way.replace('_', ' ')} " + " / ".join(f"{recall[way][f'r{k}']:.1f}" for k in _RANKS)
@@ -223,7 +224,8 @@ def _cells(scores: dict[str, Any]) -> list[str]:
         f"{scores['length_ratio']:.3f}",
         " ".join(f"{run['bleu']:.2f}" for run in runs if run["seed"] is not None),
         "; ".join(
-            f"{test['bleu_gain']:+.2f} on {control} (p = {test['p_value']:.3f})"
+            f"{test['bleu_gain']:+.2f} on {control} (p = {test['p_value']:.3f}) "
+            + "[{:+.2f}, {:+.2f}]".format(*test["bleu_gain_interval"])
             for control, test in scores["controls"].items()
         ),
     ]
