@@ -100,6 +100,7 @@ evaluate:
   data: ${data}
   splits: ${splits}
   decode: ${decode}
+  video_features: ${features}
 
 systems:
   start:

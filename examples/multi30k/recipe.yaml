@@ -95,6 +95,7 @@ evaluate:
   data: ${data}
   splits: ${splits}
   decode: ${decode}
+  video_features: {if: "${features}", then: "${video.video_features}"}
 
 systems:
   transformer:
