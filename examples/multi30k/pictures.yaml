@@ -35,7 +35,8 @@ settings:
     log_interval: 20
 
 derived:
-  pairs: {if: "${keep_first}", then: "${stage.mask}/data", else: "${data}"}
+  # Joined to a word, since a bare 0 would count as unset.
+  pairs: {if: "first${keep_first}", then: "${stage.mask}/data", else: "${data}"}
   all_pairs: {video_features: "${features}", missing_videos: keep}
   pictured_pairs: {video_features: "${features}", missing_videos: drop}
   tune: {finetune_from_model: "${start}", seed: "${seed}"}

@@ -34,14 +34,22 @@ def test_figures_by_hand():
     assert found["differences"] == [0.5, 1, 1.5, 2, 2.5, 0]
     assert (found["awareness"], found["chi2"]) == pytest.approx((1.25, chi2))
     assert found["p_value"] == pytest.approx(math.exp(-chi2 / 2) * (1 + chi2 / 2))
-    assert found["p_value_of_mean"] == pytest.approx(2 / 32)
+    # t = 1.25 / sqrt(0.875 / 6) = 3.273, with five degrees of freedom.
+    assert found["p_value_of_mean"] == pytest.approx(0.0221, abs=1e-4)
 
 
-def test_only_the_test_of_the_mean_keeps_its_level_on_noise():
-    rng = np.random.default_rng(0)
-    results = [awareness(rng.normal(size=60), rng.normal(size=(5, 60))) for _ in range(200)]
+@pytest.mark.parametrize("noise", ["even", "skewed", "shared by a video's captions"])
+def test_the_test_of_the_mean_keeps_its_level_without_awareness(noise):
+    rng, videos = np.random.default_rng(0), [str(n // 5) for n in range(300)]
+
+    def draw():
+        if noise == "skewed":  # Any video, right or wrong, spoils a translation now and then.
+            return -rng.random((6, 300)) * (rng.random((6, 300)) < 0.1)
+        return rng.normal(size=(6, 300)) + rng.normal(size=(6, 60)).repeat(5, 1) * (noise != "even")
+
+    results = [awareness(own, others, videos) for own, *others in (draw() for _ in range(200))]
     fisher, mean = (sum(r[key] < 0.05 for r in results) for key in ("p_value", "p_value_of_mean"))
-    assert mean <= 16 < fisher
+    assert 3 <= mean <= 17 and mean < fisher
 
 
 def test_equal_and_overwhelming_scores_stay_finite():

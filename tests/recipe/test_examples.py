@@ -35,6 +35,8 @@ from vmt_fairseq.recipe.source import read_recipe
 ROOT = Path(__file__).parents[2]
 VATEX = ROOT / "examples/vatex/recipe.yaml"
 MULTI30K = ROOT / "examples/multi30k/recipe.yaml"
+PICTURES = ROOT / "examples/multi30k/pictures.yaml"
+RETRIEVAL = ROOT / "examples/multi30k/retrieval.yaml"
 FINETUNE = ROOT / "examples/finetune/recipe.yaml"
 PAPERS_ROWS = ["transformer", "visual", "bleu", "both", "ensemble"]
 PAPERS_ROWS += ["bt_transformer", "bt_both", "bt_ensemble"]
@@ -241,6 +243,36 @@ def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
     every_stage = [stage for plan in plans for stage in plan.stages]
     assert sum(stage.trains for stage in every_stage) == 7
     check_commands(plans[0], every_stage, tmp_path, check_vmt)
+
+
+def test_the_pictures_and_retrieval_recipes_are_valid(tmp_path):
+    inputs = ["data=/d", "features=/f.h5", "start=/s.pt", "matcher=/m.pt"]
+    plans = [
+        make_plan(read_recipe(PICTURES, inputs)),
+        make_plan(read_recipe(RETRIEVAL, inputs[:2])),
+    ]
+    every_stage = [stage for plan in plans for stage in plan.stages]
+    assert sum(stage.trains for stage in every_stage) == 9 + 7
+    check_commands(plans[0], every_stage, tmp_path, check_vmt)
+    for words in (0, 4):
+        masked = stages(PICTURES, *inputs, f"keep_first={words}")
+        assert (
+            f"--keep-first {words}" in masked["mask"] and "/run/mask/data" in masked["text.seed1"]
+        )
+
+
+def test_a_fusion_run_reports_its_gate_and_awareness(toy_data, toy_translator, tmp_path, started):
+    features = toy.write_features(tmp_path / "some.h5", without={"train0", "valid0"})
+    inputs = [f"data={toy_data}", f"start={toy_translator}", f"features={features}"]
+    settings = ["keep_first=1", "systems=text,gated", "splits=valid", "probe_split=valid"]
+    out = tmp_path / "run"
+    short = "training={max_update: 3, warmup_updates: 1}"
+    assert main(["run", str(PICTURES), "--out", str(out), *inputs, *settings, short]) == 0
+    results = json.loads((out / "results.json").read_text())
+    assert results["systems"]["gated"]["valid"]["sentences"] == 47
+    assert list(results["awareness"]["gated"]["measures"]) == ["logprob", "chrf", "bleu"]
+    page = (out / "report.html").read_text()
+    assert "log-probability" in page and "Gate" in page
 
 
 @pytest.mark.parametrize("with_features", [True, False])

@@ -247,5 +247,19 @@ def test_commute_tells_seeing_from_blind(data, trained, toy_features, toy_matche
 
     videos = ["--video-features", toy_features]
     assert probe("trg-mul", *videos) == {"perplexity": 100}
-    helped = probe("text", *videos, "--matcher-path", toy_matcher)
-    assert helped["perplexity"] == 50 and helped["matcher"] > 90 and helped["combined"] > 90
+    some = toy.write_features(tmp_path / "some.h5", without={"valid0", "valid12"})
+    helped = probe(
+        "text", "--video-features", some, "--missing-videos", "keep", "--matcher-path", toy_matcher
+    )
+    assert helped["perplexity"] == 50 and helped["matcher"] > 92 and helped["combined"] > 92
+
+
+def test_adversary_scores_only_the_sentences_that_have_a_video(data, trained, tmp_path):
+    pytest.importorskip("HanTa")
+    features = toy.write_features(tmp_path / "f.h5", without={f"valid{n}" for n in range(40)})
+    command = ["probe", "adversary", data, "--path", trained("gated")[0], "--split", "valid"]
+    command += ["--video-features", features, "--missing-videos", "keep", "--json"]
+    found = json.loads(run("vmt", *command).stdout)
+    assert (found["sentences"], found["sentences_left_out"]) == (8, 40)
+    noun = found["rules"]["noun"]
+    assert 0 < noun["touched"] <= 8 and noun["baseline_chrf"] == pytest.approx(100)

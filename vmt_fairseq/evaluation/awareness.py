@@ -26,8 +26,23 @@ def _wilcoxon(differences: np.ndarray) -> float:
     return float(stats.wilcoxon(changed).pvalue) if len(changed) else 1.0
 
 
-def awareness(congruent: Sequence[float], incongruent: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """The mean difference and its tests, from the sentences' scores and those of each shuffle."""
+def _mean_is_zero(differences: np.ndarray, videos: Sequence[Any]) -> float:
+    """A two-sided t-test on each video's sum, since its sentences are not independent.
+
+    Wilcoxon's would not do: one score minus a mean of several is skewed even without awareness.
+    """
+    sums = np.bincount(np.unique(videos, return_inverse=True)[1], weights=differences)
+    if len(sums) < 2 or not sums.any():
+        return 1.0
+    return float(stats.ttest_1samp(sums, 0).pvalue) if np.ptp(sums) else 0.0
+
+
+def awareness(
+    congruent: Sequence[float],
+    incongruent: Sequence[Sequence[float]],
+    videos: Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """The mean difference and its tests. Without `videos`, each sentence has one of its own."""
     differences = np.array(congruent) - np.array(incongruent)
     by_shuffle, by_sentence = differences.mean(axis=1), differences.mean(axis=0)
     # A p that has underflowed to zero would make χ² infinite, which JSON cannot hold.
@@ -41,7 +56,7 @@ def awareness(congruent: Sequence[float], incongruent: Sequence[Sequence[float]]
         "chi2": abs(float(fisher.statistic)),
         "p_value": float(fisher.pvalue),
         # Fisher's method assumes independent tests, but all five share the congruent scores.
-        "p_value_of_mean": _wilcoxon(by_sentence),
+        "p_value_of_mean": _mean_is_zero(by_sentence, videos or range(len(congruent))),
         "differences": by_sentence.tolist(),
     }
 

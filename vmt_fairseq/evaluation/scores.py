@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 #: sacreBLEU's other tokenizers download a model or need further packages.
 TOKENIZERS = ("13a", "char", "intl", "none", "zh")
-#: As in sacreBLEU's test, so that intervals and p-values rest on the same resamples.
+#: The defaults of sacreBLEU's test.
 RESAMPLES, _RESAMPLING_SEED = 1000, 12345
 #: One system's translations of a test set: a list of lines for each of its seeds.
 Runs = Sequence[Sequence[str]]

@@ -93,6 +93,8 @@ class FusionTransformer(VideoTransformer):
     def build_model(cls, args: Namespace, task: Any) -> Any:
         if args.fusion not in RULES:
             raise InputError(f"fusion_transformer needs --fusion, one of {', '.join(RULES)}.")
+        if not 0 <= args.video_dropout < 1:
+            raise InputError(f"--video-dropout runs from 0 to below 1, not {args.video_dropout}.")
         model = super().build_model(args, task)
         model.encoder = FusionEncoder(args, task.source_dictionary, model.encoder.embed_tokens)
         if decoder := _DECODERS.get(args.fusion):

@@ -24,6 +24,8 @@ class Adversary:
     data: PreparedData
     split: str
     sources: Versions
+    #: The rows that count, if not all do.
+    only: Sequence[int] | None = None
 
     @classmethod
     def make(cls, data: PreparedData, split: str, seed: int) -> "Adversary":
@@ -52,8 +54,9 @@ class Adversary:
                 write_lines(folder / f"{name}.{self.data.manifest.source_lang}", lines)
 
     def touched(self, rule: str) -> list[int]:
-        pairs = zip(self.sources[ORIGINAL], self.sources[rule], strict=True)
-        return [row for row, (before, after) in enumerate(pairs) if before != after]
+        before, after = self.sources[ORIGINAL], self.sources[rule]
+        rows = range(len(before)) if self.only is None else self.only
+        return [row for row in rows if before[row] != after[row]]
 
     def read_outputs(self, folder: Path) -> Versions:
         manifest = self.data.manifest

@@ -23,9 +23,13 @@ logger = logging.getLogger(__name__)
 _UNAWARE = {"awareness": 0.0, "chi2": 0.0, "p_value": 1.0, "p_value_of_mean": 1.0}
 
 
+def _keys(videos: Videos) -> list[str]:
+    return [video_key(video or "") for video in videos.ids]
+
+
 def shuffled(videos: Videos, rng: np.random.Generator) -> Videos:
     """Each line with another video. Lines that shared one still do, so none keeps its own."""
-    keys = [video_key(video or "") for video in videos.ids]
+    keys = _keys(videos)
     spellings = dict(zip(keys, videos.ids, strict=True))
     if len(spellings) < 2:
         raise InputError("shuffling needs two videos or more that have features.")
@@ -77,7 +81,9 @@ def probe_awareness(
         texts = translations[0] if translations else translator.translate(sources, search, own)
         scores["similarity"] = [cosines(similarity, texts, condition) for condition in conditions]
 
-    results = {name: awareness(first, others) for name, (first, *others) in scores.items()}
+    results = {
+        name: awareness(first, others, _keys(own)) for name, (first, *others) in scores.items()
+    }
     headline = results[measures[0]] if translator.reads_video else _UNAWARE
     return {
         "reads_video": translator.reads_video,

@@ -81,9 +81,10 @@ def probe_commute(
     """Accuracy by perplexity, and with a matcher also by its cosine and by both."""
     from vmt_fairseq.inference.reranking import cosines
 
-    count = len(examples.sources)
-    sources, targets = examples.sources * 2, examples.correct + examples.incorrect
-    videos = videos.select([*range(count)] * 2) if videos else None
+    kept = videos.seen if videos else [*range(len(examples.sources))]
+    count, videos = len(kept), videos.select(kept * 2) if videos else None
+    sources = [examples.sources[line] for line in kept * 2]
+    targets = [side[line] for side in (examples.correct, examples.incorrect) for line in kept]
     seen = videos.ids if videos and translator.reads_video else [None] * len(sources)
     # Equal inputs are scored once, or rounding in other batches could move a blind model off 50.
     keys = list(zip(sources, targets, seen, strict=True))
@@ -95,16 +96,15 @@ def probe_commute(
         videos.select(lines) if videos else None,
     )
     by_key = {keys[line]: value for line, value in zip(lines, distinct, strict=True)}
-    scores = {"perplexity": [by_key[key] for key in keys]}
+    scores: dict[str, list[Any]] = {"perplexity": [by_key[key] for key in keys]}
     if matcher and videos:
-        found = cosines(translator.similarity(matcher, videos), targets, videos)
-        scores["matcher"] = [cosine or 0.0 for cosine in found]
+        scores["matcher"] = cosines(translator.similarity(matcher, videos), targets, videos)
         both = zip(scores["perplexity"], scores["matcher"], strict=True)
         scores["combined"] = [log_prob + weight * cosine for log_prob, cosine in both]
     results = {name: accuracy(values[:count], values[count:]) for name, values in scores.items()}
     return {
         **results["combined" if matcher else "perplexity"],
         "reads_video": translator.reads_video,
-        "lines_without_video": videos.ids[:count].count(None) if videos else count,
+        "lines_left_out": len(examples.sources) - count,
         "scores": results,
     }

@@ -186,16 +186,20 @@ def format_results(results: dict[str, Any]) -> str:
         lines.append("Means over seeds, +- their standard deviation. p: paired bootstrap of BLEU.")
         lines.append("In brackets: the gain's 95% interval, which is stricter than p.")
     for name, recall in results["recall"].items():
-        ways = [
-            f"{way.replace('_', ' ')} " + " / ".join(f"{recall[way][f'r{k}']:.1f}" for k in _RANKS)
-            for way in ("text_to_video", "video_to_text")
+        # Stored results may have one language only, at the top.
+        lines += [
+            _recall_line(name, each) for each in recall.get("languages", {"": recall}).values()
         ]
-        lines.append(f"Matcher's R@1 / 5 / 10 on {name}: {', '.join(ways)}")
     lines += [_awareness_line(name, probe) for name, probe in results["awareness"].items()]
     return "\n".join(lines)
 
 
-_RANKS = (1, 5, 10)
+def _recall_line(name: str, recall: dict[str, Any]) -> str:
+    ways = [
+        f"{way.replace('_', ' ')} " + " / ".join(f"{recall[way][f'r{k}']:.1f}" for k in (1, 5, 10))
+        for way in ("text_to_video", "video_to_text")
+    ]
+    return f"Matcher's R@1 / 5 / 10 on {name} ({recall['lang']}): {', '.join(ways)}"
 
 
 def _awareness_line(name: str, probe: dict[str, Any]) -> str:

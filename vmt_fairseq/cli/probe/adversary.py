@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,8 +48,6 @@ def add_probe(probes: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     if not args.data or [args.path, args.write_sources, args.outputs].count(None) != 2:
         raise InputError("give DATA, and one of --path, --write-sources and --outputs.")
-    if args.video_features and not args.path:
-        raise InputError("--video-features goes with --path.")
     from vmt_fairseq.data.prepared import PreparedData
     from vmt_fairseq.probes.adversary import Adversary
 
@@ -58,28 +57,39 @@ def _run(args: argparse.Namespace) -> None:
         adversary = Adversary.read(data, args.split, args.outputs)
     else:
         adversary = Adversary.make(data, args.split, args.seed)
+    videos = videos_from(args, lambda: data.ids(args.split), name=args.split)
+    count = len(videos.seen) if videos else len(references)
+    if videos:
+        adversary = replace(adversary, only=videos.seen)
     if args.write_sources:
         adversary.write(args.write_sources)
         rules = adversary.counts()
+    elif args.path:
+        rules = adversary.scores(_translate(args, adversary, videos), references)
     else:
-        outputs = _translate(args, adversary) if args.path else adversary.read_outputs(args.outputs)
-        rules = adversary.scores(outputs, references)
+        rules = adversary.scores(adversary.read_outputs(args.outputs), references)
     if args.json:
-        print(json.dumps({"sentences": len(references), "rules": rules}))
+        print(
+            json.dumps(
+                {"sentences": count, "sentences_left_out": len(references) - count, "rules": rules}
+            )
+        )
         return
     for name, rule in rules.items():
-        line = f"{name:<12}{rule['touched']:>6,} of {len(references):,} sentences"
+        line = f"{name:<12}{rule['touched']:>6,} of {count:,} sentences"
         if "bleu" in rule:
+            low, high = rule["bleu_gain_interval"]
             line += (
                 f"  BLEU {rule['baseline_bleu']:5.2f} to {rule['bleu']:5.2f}"
-                f" ({rule['bleu_change']:+6.2f}, p = {rule['p_value']:.3f})"
+                f" ({rule['bleu_change']:+6.2f} [{low:+.2f}, {high:+.2f}],"
+                f" p = {rule['p_value']:.3f})"
                 f"  chrF {rule['baseline_chrf']:5.2f} to {rule['chrf']:5.2f}"
                 f" ({rule['chrf_change']:+6.2f})"
             )
         print(line)
 
 
-def _translate(args: argparse.Namespace, adversary: "Adversary") -> "Versions":
+def _translate(args: argparse.Namespace, adversary: "Adversary", videos: Any) -> "Versions":
     from vmt_fairseq.inference.translator import Translator
 
     data, search = adversary.data, search_from(args)
@@ -89,7 +99,6 @@ def _translate(args: argparse.Namespace, adversary: "Adversary") -> "Versions":
             f"the rules change the {data.manifest.source_lang} text, "
             f"but {args.path[0]} translates from {translator.source_lang}."
         )
-    videos = videos_from(args, lambda: data.ids(args.split), name=args.split)
     return adversary.translate(
         lambda lines, rows: translator.translate(lines, search, videos and videos.select(rows))
     )

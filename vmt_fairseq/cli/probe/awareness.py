@@ -104,7 +104,9 @@ def _describe(result: dict[str, Any]) -> list[str]:
         f"{each['p_value_of_mean']:9.2g}"
         for name, each in result["measures"].items()
     ]
-    lines.append("p: Fisher's method over the shuffles, as published. p of mean: one sound test.")
+    lines.append(
+        "p: Fisher's method over the shuffles, as published. p of mean: a t-test, sounder."
+    )
     if "similarity" in result["measures"]:
         lines.append("similarity: the matcher's cosine of fixed translations. It is no awareness.")
     return lines

@@ -59,7 +59,9 @@ def _run(args: argparse.Namespace) -> None:
             f"accuracy by {name}: {each['accuracy']:.1f} "
             f"({each['hits']:,} of {each['lines']:,} lines; {each['ties']:,} ties count as misses)"
         )
-    if not result.get("reads_video", True):
+    if left_out := result.get("lines_left_out"):
+        print(f"{left_out:,} lines without features are left out.")
+    elif not result.get("reads_video", True):
         print("This model reads no video, so by perplexity it scores 50 at most, by construction.")
 
 
