@@ -41,7 +41,7 @@ class TranslatorCheckpoint:
         self.langs = self.task.get("source_lang"), self.task.get("target_lang")
         self.dictionary_sizes = [len(self.weights[key]) for key in _EMBEDDINGS]
         # Pretrained embeddings are in the weights by now, and their file may be gone.
-        self.settings = {
+        self.settings: dict[str, Any] = {
             key: None if key.endswith("embed_path") else value
             for key, value in _as_dict(self.config["model"]).items()
         }

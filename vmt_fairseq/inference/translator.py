@@ -20,7 +20,7 @@ from vmt_fairseq.inference.checkpoints import TranslatorCheckpoint
 from vmt_fairseq.inference.search import Search
 from vmt_fairseq.inference.videos import Videos
 from vmt_fairseq.models.checkpoint import our_state
-from vmt_fairseq.models.embedding import check_features
+from vmt_fairseq.models.embedding import check_features, expected_features
 from vmt_fairseq.models.similarity import Similarity
 
 logger = logging.getLogger(__name__)
@@ -53,9 +53,8 @@ class Translator:
             model = checkpoint.build_model(dictionaries[way[0]], dictionaries[way[1]])
             self.models.append(model.to(self.device))
             if getattr(model.encoder, "reads_video", False):
-                width = {"dim": checkpoint.settings["video_dim"], "extraction": None}
                 stored = our_state(checkpoint.state.get("task_state"))
-                self._features[path] = stored.get("features", width)
+                self._features[path] = expected_features(stored, checkpoint.settings["video_dim"])
         [(self.source_lang, self.target_lang)] = directions
         self.source, self.target = vocabularies[self.source_lang], vocabularies[self.target_lang]
         symbols = self.target.dictionary.symbols

@@ -44,6 +44,11 @@ def describe_features(store: FeatureStore) -> dict[str, Any]:
     return {"dim": store.dim, "extraction": store.extraction}
 
 
+def expected_features(stored: dict[str, Any], dim: int) -> dict[str, Any]:
+    """What a translator of video width `dim` needs, given our part of its checkpoint."""
+    return stored.get("features", {"extraction": None}) | {"dim": dim}
+
+
 def check_features(trained_on: dict[str, Any], store: FeatureStore, *, name: str) -> None:
     """Refuse features of another kind than a model was trained on."""
     if store.dim != trained_on["dim"]:

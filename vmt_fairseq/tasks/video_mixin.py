@@ -17,7 +17,7 @@ from vmt_fairseq.data.video_dataset import VideoDataset, find_videos, number_exa
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
 from vmt_fairseq.models.checkpoint import our_state
-from vmt_fairseq.models.embedding import check_features
+from vmt_fairseq.models.embedding import check_features, expected_features
 from vmt_fairseq.training.options import check_choice
 
 
@@ -59,8 +59,7 @@ class VideoTaskMixin:
         if self.video_features is None:
             raise InputError("a fusion model reads the video. Give it --video-features F.h5.")
         stored = our_state(self.state_dict())  # type: ignore[attr-defined]
-        trained_on = stored.get("features", {"extraction": None}) | {"dim": dim}
-        check_features(trained_on, self.video_features, name="the model")
+        check_features(expected_features(stored, dim), self.video_features, name="the model")
         self._model_reads_video = True
         for dataset in self.datasets.values():
             dataset.for_model = True

@@ -17,7 +17,7 @@ from vmt_fairseq.models.checkpoint import (
     our_state,
     store_in_checkpoints,
 )
-from vmt_fairseq.models.embedding import check_features, describe_features
+from vmt_fairseq.models.embedding import check_features, describe_features, expected_features
 
 logger = logging.getLogger(__name__)
 
@@ -62,16 +62,14 @@ def check_starting_point(
             also(stored, str(path))
     store_in_checkpoints(task, origin=origin)
     if getattr(run.model, "video_dim", None):
-        _record_features(task, run, stored.get("features"), name=str(path or "the model"))
+        _record_features(task, run, stored, name=str(path or "the model"))
 
 
-def _record_features(task: Any, run: Any, trained_on: dict[str, Any] | None, *, name: str) -> None:
+def _record_features(task: Any, run: Any, stored: dict[str, Any], *, name: str) -> None:
     """A model with weights for the video is bound to one kind of features."""
-    store = getattr(task, "video_features", None)
+    store, trained_on = getattr(task, "video_features", None), stored.get("features")
     if store is not None:
-        check_features(
-            trained_on or {"dim": run.model.video_dim, "extraction": None}, store, name=name
-        )
+        check_features(expected_features(stored, run.model.video_dim), store, name=name)
         trained_on = trained_on or describe_features(store)
     if trained_on:
         store_in_checkpoints(task, features=trained_on)
