@@ -43,11 +43,17 @@ def read_lines(path: Path) -> list[str]:
     return [line.rstrip("\r") for line in lines]
 
 
-def read_filled_lines(path: Path) -> list[str]:
-    """The lines of a file in which each must hold something. Empty ones at the end do no harm."""
+def read_trimmed_lines(path: Path) -> list[str]:
+    """A file's lines without the space round them, and without the empty ones at its end."""
     lines = [line.strip() for line in read_lines(path)]
     while lines and not lines[-1]:
         lines.pop()
+    return lines
+
+
+def read_filled_lines(path: Path) -> list[str]:
+    """The lines of a file in which each must hold something. Empty ones at the end do no harm."""
+    lines = read_trimmed_lines(path)
     if not lines or not all(lines):
         raise InputError(f"{path}, line {[*lines, ''].index('') + 1} is empty. Fill or remove it.")
     return lines

@@ -17,6 +17,7 @@ from vmt_fairseq.cli.decoding import (
 )
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import new_output, read_ids, read_lines, write_lines
+from vmt_fairseq.inference.search import Search
 
 logger = logging.getLogger(__name__)
 
@@ -63,11 +64,13 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError("--input needs --ids FILE to name its videos; a --split has its own.")
 
 
-def _translate(args: argparse.Namespace, translator: Any, lines: list[str], videos: Any) -> Any:
+def _translate(
+    args: argparse.Namespace, translator: Any, lines: list[str], search: Search, videos: Any
+) -> Any:
     """The --nbest hypotheses of each line."""
     from vmt_fairseq.inference.reranking import rerank
 
-    search, count = search_from(args), args.nbest or 1
+    count = args.nbest or 1
     if not args.rerank:
         if videos and not translator.reads_video:
             logger.warning("this model reads no video, so the features go unused without --rerank")
@@ -82,7 +85,7 @@ def _run(args: argparse.Namespace) -> None:
     from vmt_fairseq.data.text_form import to_form
     from vmt_fairseq.inference.submission import submission_json, submission_keys
 
-    search_from(args)
+    search = search_from(args)
     _check_options(args)
     data = PreparedData(args.data)
     keys = submission_keys(data, args.split) if args.submission else []
@@ -110,7 +113,7 @@ def _run(args: argparse.Namespace) -> None:
             lines = to_form(lines, translator.source_lang, tokenized=data.manifest.tokenized)
         else:
             lines = data.text(args.split, translator.source_lang)
-        found = _translate(args, translator, lines, videos)
+        found = _translate(args, translator, lines, search, videos)
 
         rows = best = [beam[0].text for beam in found]
         result: dict[str, Any] = {**langs, "translations": best}

@@ -9,7 +9,7 @@ from typing import Any
 from vmt_fairseq.data.text_form import to_form
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.scores import score
-from vmt_fairseq.files import read_aligned, read_lines
+from vmt_fairseq.files import read_aligned, read_lines, read_trimmed_lines
 from vmt_fairseq.probes.german_verbs import verbs
 from vmt_fairseq.probes.tagging import plain
 
@@ -39,7 +39,7 @@ class MultiSense:
 
     @classmethod
     def read(cls, folder: Path) -> "MultiSense":
-        images = [image.strip() for image in _without_empty_end(read_lines(folder / IMAGES))]
+        images = read_trimmed_lines(folder / IMAGES)
         if not images:
             raise InputError(f"{folder / IMAGES} names no images.")
         table = _read_verbs(folder / VERBS)
@@ -75,12 +75,6 @@ class MultiSense:
         hits = self.hits(lines)
         accuracy = {"accuracy": 100 * sum(hits) / len(hits), "correct": sum(hits)}
         return accuracy | score(lines, [references], tokenize="none"), hits
-
-
-def _without_empty_end(lines: list[str]) -> list[str]:
-    while lines and not lines[-1].strip():
-        lines.pop()
-    return lines
 
 
 def _query(text: str) -> str:

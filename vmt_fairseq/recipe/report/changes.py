@@ -130,25 +130,20 @@ def _cosines(
     pairs: dict[int, list[str]],
 ) -> dict[int, list[float | None]]:
     """The visual reward of both translations of each line that has features."""
-    ids, options = data.ids(split), SimpleNamespace(matcher_path=run.locate(matcher))
+    ids = data.ids(split)
     with closing(FeatureStore(run.locate(features))) as store:
         if not (lines := [line for line in pairs if ids[line] in store]):
             return {}
         # Only here, since they take seconds to load.
-        import torch
-
         from vmt_fairseq.data.video_dataset import VideoBatch
-        from vmt_fairseq.rl.visual_reward import MatcherCosine
+        from vmt_fairseq.models.similarity import Similarity
 
-        task, manifest = SimpleNamespace(video_features=store), data.manifest
-        reward = MatcherCosine(
-            RewardContext(task, options, "", manifest.target_lang, manifest.tokenized)
-        )
-        cosines = {}
-        for line in lines:
-            sample = {"video": VideoBatch.read(store, [ids[line]]), "target": torch.empty(0)}
-            cosines[line] = reward(Candidates(pairs[line], [], [0, 0], sample))
-    return cosines
+        lang, tokenized = data.manifest.target_lang, data.manifest.tokenized
+        similarity = Similarity(run.locate(matcher), store, lang=lang, tokenized=tokenized)
+        return {
+            line: similarity(pairs[line], VideoBatch.read(store, [ids[line]]), [0, 0])
+            for line in lines
+        }
 
 
 def mark(before: str, after: str, *, by_character: bool) -> tuple[Marked, Marked]:
