@@ -135,24 +135,6 @@ def test_fixed_shape_step_never_reads_from_the_device(toy_data):
 
 
 @toy.needs_gpu
-def test_step_can_be_captured_in_a_cuda_graph(toy_data):
-    from fairseq.utils import move_to_cuda
-
-    _, model, sample = make(toy_data, POST_NORM)
-    with torch.no_grad():
-        policy = policy_of(model.eval().cuda(), move_to_cuda(sample))
-        eager, replayed = (Rollout(policy, plan(16), fixed_shapes=True) for _ in range(2))
-        for _ in range(LIMIT):
-            eager.step()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            replayed.step()
-        for _ in range(LIMIT):
-            graph.replay()
-    assert torch.equal(replayed.output, eager.output)
-
-
-@toy.needs_gpu
 def test_lstm_gets_a_gradient_under_cudnn(toy_data):
     from fairseq.utils import move_to_cuda
 

@@ -6,10 +6,13 @@ arithmetic.
 """
 
 import ctypes
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from tests.gpu import shim
 
@@ -82,7 +85,8 @@ def _compute(operator, args, kwargs):
     host_kwargs = {key: _map(unwrap, value) for key, value in kwargs.items()}
     if on_host:
         _check_mixing(operator, args[0], on_host)
-    result = _CUDA_ONLY.get(name, operator)(*host_args, **host_kwargs)
+    kernel = partial(_CUDA_ONLY.get(name, operator), *host_args, **host_kwargs)
+    result = Graph.run(operator, kernel)
 
     if kwargs.get("device") == CPU or (name is aten.copy_ and not args[0].is_cuda):
         return result
@@ -95,6 +99,37 @@ def _compute(operator, args, kwargs):
         with torch.inference_mode(False):
             return _map(_wrap, result)
     return _map(_wrap, result)
+
+
+class Graph:
+    """A CUDA graph: it repeats kernels on the same memory, and no Python between them."""
+
+    _recording = None
+
+    @classmethod
+    def run(cls, operator, kernel):
+        result = kernel()
+        if cls._recording is not None and not operator.is_view:
+            if operator in (aten._local_scalar_dense.default, aten.nonzero.default):
+                raise RuntimeError("operation not permitted when stream is capturing")
+            cls._recording.append((kernel, tree_leaves(result)))
+        return result
+
+    def capture_begin(self, pool=None, capture_error_mode=None):
+        Graph._recording = self._kernels = []
+
+    def capture_end(self):
+        Graph._recording = None
+
+    def pool(self):
+        return 0, 0
+
+    def replay(self):
+        with torch._C._DisableTorchDispatch():
+            for kernel, outputs in self._kernels:
+                for output, value in zip(outputs, tree_leaves(kernel()), strict=True):
+                    if isinstance(output, Tensor):
+                        output.copy_(value)
 
 
 def _wrap(value):
@@ -213,6 +248,9 @@ _TORCH_CUDA = {
     "get_device_properties": _answer(_PROPERTIES),
     "get_device_capability": _answer((_PROPERTIES.major, _PROPERTIES.minor)),
     "is_current_stream_capturing": _answer(False),
+    "CUDAGraph": Graph,
+    "Stream": nullcontext,
+    "stream": nullcontext,
     "max_memory_allocated": _answer(0),
     "max_memory_reserved": _answer(0),
     # The CPU's generator draws the device's random numbers too.

@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib.util
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -132,8 +133,29 @@ def test_search_waits_once_in_several_steps_and_stays_off_cudnn(counts, architec
     found = counts(architecture, "fp16")
     # Encoding and reading the result add a few, however long the search.
     assert found.waits.total() <= STEPS / 4 + 4, found.waits
-    assert found.operators["attention"] > STEPS
+    assert found.operators["attention"] > 0
     assert not ours(found.cudnn_attention) and not ours(found.unaligned_masks)
+
+
+def test_search_replays_most_steps_from_a_graph(counts):
+    # Python sees a step's one embedding of tokens only when it runs plainly or is recorded.
+    assert 0 < counts(TEXT_ONLY, "fp16").operators["embedding"] < STEPS / 3
+
+
+def search_and_drop(files):
+    with (
+        mock.patch("vmt_fairseq.decoding.beam._FEWEST_TO_DROP", 1),
+        mock.patch("vmt_fairseq.decoding.beam._STEPS_BETWEEN_CHECKS", 1),
+        mock.patch("vmt_fairseq.decoding.cached_decoding._FIRST_STEPS", 1),
+    ):
+        return on_both(files, "ensemble", "float32")
+
+
+def test_graphs_follow_a_cache_that_grows_and_loses_rows(gpu, files):
+    found, expected = (
+        [[one.tokens for one in beam] for beam in beams] for beams in gpu(search_and_drop, files)
+    )
+    assert found == expected and len({len(beam[0]) for beam in expected}) > 1
 
 
 def test_search_under_amp_casts_the_weights_once(counts):

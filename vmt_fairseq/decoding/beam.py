@@ -14,6 +14,8 @@ from vmt_fairseq.decoding.hypotheses import Found, SearchTree
 
 # On a GPU, asking which sentences have ended is the search's only wait.
 _STEPS_BETWEEN_CHECKS = 4
+# New shapes need a new CUDA graph, which pays only if this many hypotheses go.
+_FEWEST_TO_DROP = 512
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ class _Beams:
 
     def drop_finished(self) -> None:
         rows = (~self._done[:, 0]).nonzero()[:, 0]
-        if len(rows) == self.unfinished:
+        least = _FEWEST_TO_DROP if rows.is_cuda and len(rows) else 1
+        if (self.unfinished - len(rows)) * self._rules.width < least:
             return
         if not rows.is_cuda:
             # Filling the gaps from the end moves the fewest rows of the caches.

@@ -130,7 +130,9 @@ class FastGenerator:
         @torch.inference_mode()
         def search_part(rows: Tensor) -> list[list[Found]]:
             decodings = [
-                CachedDecoding(decoder, source, rows, steps=steps, width=rules.width)
+                CachedDecoding(
+                    decoder, source, rows, steps=steps, width=rules.width, fixed_shapes=rows.is_cuda
+                )
                 for decoder, source in zip(decoders, sources, strict=True)
             ]
             return beam_search(decodings, prompt[rows], limits[rows], steps, rules)
