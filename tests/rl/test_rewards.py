@@ -30,6 +30,12 @@ def test_bleu_equals_sacrebleu(hypothesis, reference, tokenizer):
     assert rewards({"bleu": 1}, [hypothesis], [reference], tokenizer=tokenizer) == [expected]
 
 
+@given(st.lists(st.tuples(sentences, sentences.filter(bool)), min_size=1, max_size=5))
+def test_chrf_equals_sacrebleu(pairs):
+    expected = [sacrebleu.sentence_chrf(one, [other]).score / 100 for one, other in pairs]
+    assert rewards({"chrf": 1}, *map(list, zip(*pairs, strict=True))) == expected
+
+
 def test_bleu_equals_sacrebleu_on_real_chinese(real_data):
     clips = json.loads((real_data / "vatex/valid.json").read_text())
     hypotheses, references = ([clip["chCap"][index] for clip in clips] for index in (0, 1))

@@ -15,6 +15,8 @@ from vmt_fairseq.models.architecture import differences
 _UNRELATED_COSINE = 0.1
 #: Fine-tunings of one model stay this close. Trainings that only share a seed drift further.
 _FINE_TUNED_COSINE = 0.9
+#: These may be one tied matrix, which a training on a GPU saves once for each name.
+_EMBEDDINGS = ("embed_tokens.weight", "output_projection.weight")
 #: Two checkpoints that differ in one of these come from different runs.
 _RUN_SETTINGS = {
     "checkpoint": ("save_dir", "finetune_from_model"),
@@ -47,11 +49,14 @@ def average(paths: Sequence[Path], out: Path, *, overwrite: bool = False) -> Non
                 sums[key] += weight
 
         weights = base.weights.copy()
-        tied: dict[tuple[int, torch.Size], torch.Tensor] = {}
+        embeddings: list[torch.Tensor] = []
         for key, weight in base.weights.items():
             if weight.is_floating_point():
                 mean = (sums.pop(key) / len(paths)).to(weight.dtype)
-                weights[key] = tied.setdefault((weight.data_ptr(), weight.shape), mean)
+                if key.endswith(_EMBEDDINGS):
+                    embeddings.append(mean)
+                    mean = next(filter(mean.equal, embeddings), mean)
+                weights[key] = mean
         state = {
             "cfg": {**base.config, "task": named.config["task"]},
             "model": weights,
