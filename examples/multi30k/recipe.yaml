@@ -1,123 +1,132 @@
-# The paper's method on Multi30K, sized for a CPU. An image is a video of one or a few segments.
+# The paper's systems on Multi30K, English to German. An image is a video of one or a few segments.
+# The stages are the VATEX recipe's. What differs here was chosen on val.
 format_version: 1
+extends: ../vatex/recipe.yaml
 
 inputs:
-  multi30k: data/multi30k      # the folder that holds task1
-  features: data/features.h5   # or a folder of <id>.npy, or one .npy array; null: BLEU reward only
-  feature_ids: null            # the ids of that array's rows
+  multi30k: data/multi30k      # the folder that holds task1 and task2
+  features: data/features.h5   # or a folder of <id>.npy, or one array; null: BLEU reward only
   start: null                  # a checkpoint to start from, in place of training one
   like: ???                    # with start: the folder of its dictionaries and subword models
-  prepared: null               # a folder from `vmt prepare`, in place of multi30k and like
-  matcher_path: null           # a matcher's checkpoint or hub name, in place of training one
+  test: null                   # there is no challenge to submit to
 
 settings:
-  seeds: [1]
-  source: en
+  systems:
+    if: ${features}
+    then: {if: "${start}", then: [transformer, bleu, both], else: []}
+    else: {if: "${start}", then: [transformer, bleu], else: [transformer, bleu, bt_transformer]}
   target: de
   splits: [valid, test]        # test is test2016
   test_split: test             # for the matcher's recall; null: only valid
-  metrics: [bleu, chrf]
-  vocab_size: 5000
+  vocab_size: 10000            # for both languages together
+  keep: null
   missing_videos: keep         # a pair whose image has no features gets the BLEU reward alone
-  visual_weight: 1
-  text_weight: 2
-  decode:
-    beam: 5
-    lenpen: 0.7
-  training:                    # options of every training stage
-    optimizer: adam
-    no_epoch_checkpoints: true
-    num_workers: 0
+  tuned: true
+  longer_lenpen: 1.4           # for the system `longer`
+  training:
+    num_workers: 4             # one cannot make these batches as fast as a GPU takes them
     log_interval: 20
-  translation:                 # options of every stage that trains a translator
-    task: video_translation
-    max_tokens: 2048
-    eval_bleu_args: {beam: 5, lenpen: 0.7}
+  translation:
+    max_tokens: 32768
   xe:
     arch: vmt_transformer_tiny
-    criterion: label_smoothed_cross_entropy
-    label_smoothing: 0.1
-    dropout: 0.15
-    adam_betas: (0.9, 0.98)
-    lr: 5e-3
+    share_all_embeddings: {if: "${prepared}", then: false, else: true}
+    dropout: 0.25
+    attention_dropout: 0.1
+    activation_dropout: 0.1
+    weight_decay: 0.1
+    lr: 9e-3
     lr_scheduler: polynomial_decay
-    warmup_updates: 400
-    max_update: 4400
+    warmup_updates: 600
+    max_update: 2500
     total_num_update: ${xe.max_update}
-    validate_interval: 4
-    save_interval: 4
+    save_interval: 1000        # an epoch is too short to save and validate after
+    validate_interval: 1000
+    save_interval_updates: 100
+    keep_interval_updates: 5   # these are averaged
+  bt_xe:
+    dropout: 0.1
+    attention_dropout: 0
+    activation_dropout: 0
+    lr: 8e-3
+    warmup_updates: 400
+    max_update: 3500
+    total_num_update: ${bt_xe.max_update}
+  real_xe:                     # after that, on the real pairs alone
+    arch: from_checkpoint
+    dropout: 0.2
+    max_tokens: 16384
+    lr: 4e-3
+    warmup_updates: 50
+    max_update: 1200
+    total_num_update: ${real_xe.max_update}
+  more_xe:                     # the control, which takes as long as `scst`
+    arch: from_checkpoint
+    max_tokens: 16384
+    lr: ${scst.lr}
+    lr_scheduler: fixed
+    warmup_updates: null
+    total_num_update: null
+    max_update: 600
+    disable_validation: true
   matcher:
     arch: video_matcher_tiny
     captions: all
-    batch_size: 128
     lr: 2e-3
-    clip_norm: 2
-    summed_hinge_updates: 500
     max_update: 1640
   scst:
-    arch: from_checkpoint
-    criterion: multimodal_scst
-    lr: 5e-5
-    clip_norm: 1
-    max_update: 200
+    batch_size: 128
+  backtranslate:
+    tag: {if: "${prepared}", then: false, else: true}
+    batch_size: 1024
+    max_tokens: 16384
 
 derived:
-  data: {if: "${prepared}", then: "${prepared}", else: "${stage.prepare}/data"}
-  trained_matcher:
-    if: ${matcher_path}
-    then: ${matcher_path}
-    else: ${stage.matcher}/checkpoint_best.pt
-  model: {if: "${start}", then: "${start}", else: "${stage.transformer}/checkpoint_best.pt"}
-  video:
-    video_features:
-      if: ${features}
-      ends_with: [.h5, .hdf5]
-      then: ${features}
-      else: ${stage.features}/features.h5
-    missing_videos: ${missing_videos}
+  baseline: {if: "${start}", then: "${start}", else: "${stage.transformer_mean}/model.pt"}
+  reverse_model: ${stage.reverse_mean}/model.pt
+  bt_baseline: ${stage.bt_real_mean}/model.pt
+  bt_tuning_data: ${filtered}
+  real_options: {merge: ["${translation}", "${training}", "${xe}", "${real_xe}"]}
+  more_options: {merge: ["${translation}", "${training}", "${xe}", "${more_xe}"]}
+  mean: {last: "${xe.keep_interval_updates}", out: "${here}/model.pt"}
 
 stages:
   prepare:
     - vmt prepare multi30k ${multi30k} -s ${source} -t ${target} --tokenized --out ${here}/data
     - if: ${start}
       then: --like ${like}
-      else: --vocab-size ${vocab_size}
-  features: vmt features import ${features} --ids=${feature_ids} --out ${here}/features.h5
-  matcher: >
-    fairseq-train ${data} --task video_matching --criterion contrastive_ranking
-    ${video} ${training} ${matcher}
-  recall_valid: >
-    vmt retrieve ${data} --path ${trained_matcher} ${video} --split valid --json
+      else: --joint-vocab --vocab-size ${vocab_size}
   recall_test: >
     vmt retrieve ${data} --path ${trained_matcher} ${video} --split ${test_split} --json
-  transformer: fairseq-train ${data} ${translation} ${training} ${xe} --seed ${seed}
-  bleu: >
-    fairseq-train ${data} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${model} --text-weight ${text_weight} --visual-weight 0
-  both: >
-    fairseq-train ${data} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${model} --text-weight ${text_weight} --visual-weight ${visual_weight}
-    --matcher-path ${trained_matcher} ${video}
+  cross_entropy: >
+    fairseq-train ${filtered} ${more_options} --seed ${seed} --finetune-from-model ${baseline}
+  bt_real: >
+    fairseq-train ${filtered} ${real_options} --seed ${seed}
+    --finetune-from-model ${stage.bt_transformer_mean}/model.pt
+  transformer_mean: vmt average ${stage.transformer} ${mean}
+  cross_entropy_mean: vmt average ${stage.cross_entropy} ${mean}
+  reverse_mean: vmt average ${stage.reverse} ${mean}
+  bt_transformer_mean: vmt average ${stage.bt_transformer} ${mean}
+  bt_real_mean: vmt average ${stage.bt_real} ${mean}
 
 evaluate:
-  data: ${data}
-  splits: ${splits}
-  metrics: ${metrics}
-  decode: ${decode}
   video_features: {if: "${features}", then: "${video.video_features}"}
 
 systems:
-  transformer:
-    model: ${model}
-  bleu:
-    model: ${stage.bleu}/checkpoint_best.pt
-    controls: [transformer]
   both:
-    if: ${features}
-    then:
-      model: ${stage.both}/checkpoint_best.pt
-      controls: [transformer, bleu]
+    controls: [transformer, longer, cross_entropy, bleu]
+  bt_ensemble:
+    controls: [transformer, bt_both]
+  longer:
+    model: ${baseline}
+    decode: {lenpen: "${longer_lenpen}"}
+    controls: [transformer]
+  cross_entropy:
+    model: ${stage.cross_entropy_mean}/model.pt
+    controls: [transformer]
 
 recall:
-  valid: ${stage.recall_valid}
   test: {if: "${test_split}", then: "${stage.recall_test}"}
+
+awareness:
+  both: null

@@ -8,6 +8,7 @@ inputs:
   valid: ${vatex}/vatex_validation_v1.0.json
   test: ${vatex}/vatex_public_test_english_v1.1.json  # null: write no submission
   features: ${vatex}/features  # a folder of <id>.npy, or an .h5 file
+  feature_ids: null            # if `features` is one array: the ids of its rows
   prepared: null               # a folder from `vmt prepare`, in place of train and valid
   matcher_path: null           # a matcher's checkpoint or hub name, in place of training one
   alignments: null             # Pharaoh-format alignments for the filter, as from GIZA++
@@ -49,6 +50,7 @@ settings:
     adam_betas: (0.9, 0.98)
     dropout: 0.3
     max_update: 80000
+  bt_xe: {}                    # what differs from the above when there are back-translations
   matcher:
     arch: video_matcher
     captions: parallel         # paper; all: a clip's other captions too
@@ -85,6 +87,11 @@ derived:
     if: ${matcher_path}
     then: ${matcher_path}
     else: ${stage.matcher}/checkpoint_best.pt
+  baseline: ${stage.transformer}/checkpoint_best.pt
+  reverse_model: ${stage.reverse}/checkpoint_best.pt
+  bt_options: {merge: ["${translation}", "${training}", "${xe}", "${bt_xe}"]}
+  bt_baseline: ${stage.bt_transformer}/checkpoint_best.pt
+  bt_tuning_data: ${enlarged}
   submit: {if: "${test}", then: test}
   video:
     video_features:
@@ -102,7 +109,7 @@ stages:
   prepare: >
     vmt prepare vatex --train ${train} --valid ${valid} --test=${test}
     --vocab-size ${vocab_size} --out ${here}/data
-  features: vmt features import ${features} --out ${here}/features.h5
+  features: vmt features import ${features} --ids=${feature_ids} --out ${here}/features.h5
   matcher: >
     fairseq-train ${data} --task video_matching --criterion contrastive_ranking
     ${video} ${training} ${matcher}
@@ -116,16 +123,16 @@ stages:
   transformer: fairseq-train ${filtered} ${translation} ${training} ${xe} --seed ${seed}
   visual: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${stage.transformer}/checkpoint_best.pt
+    --finetune-from-model ${baseline}
     --text-weight 0 --visual-weight ${visual_weight}
     --matcher-path ${trained_matcher} ${video}
   bleu: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${stage.transformer}/checkpoint_best.pt
+    --finetune-from-model ${baseline}
     --text-weight ${text_weight} --visual-weight 0
   both: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${stage.transformer}/checkpoint_best.pt
+    --finetune-from-model ${baseline}
     --text-weight ${text_weight} --visual-weight ${visual_weight}
     --matcher-path ${trained_matcher} ${video}
   visual_mean: vmt average ${stage.visual} --last ${average_last} --out ${here}/model.pt
@@ -139,12 +146,11 @@ stages:
     fairseq-train ${filtered} --source-lang ${target} --target-lang ${source}
     ${translation} ${training} ${xe}
   backtranslate: >
-    vmt backtranslate ${filtered} --path ${stage.reverse}/checkpoint_best.pt ${backtranslate}
-    --out ${here}/data
-  bt_transformer: fairseq-train ${enlarged} ${translation} ${training} ${xe} --seed ${seed}
+    vmt backtranslate ${filtered} --path ${reverse_model} ${backtranslate} --out ${here}/data
+  bt_transformer: fairseq-train ${enlarged} ${bt_options} --seed ${seed}
   bt_both: >
-    fairseq-train ${enlarged} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${stage.bt_transformer}/checkpoint_best.pt
+    fairseq-train ${bt_tuning_data} ${translation} ${training} ${scst} --seed ${seed}
+    --finetune-from-model ${bt_baseline}
     --text-weight ${text_weight} --visual-weight ${visual_weight}
     --matcher-path ${trained_matcher} ${video}
   bt_both_mean: vmt average ${stage.bt_both} --last ${average_last} --out ${here}/model.pt
@@ -162,7 +168,7 @@ evaluate:
 # The systems with a submission are those for which the paper gives a test score.
 systems:
   transformer:
-    model: ${stage.transformer}/checkpoint_best.pt
+    model: ${baseline}
     submission: ${submit}
   visual:
     model:
@@ -188,7 +194,7 @@ systems:
     controls: [both]
     submission: ${submit}
   bt_transformer:
-    model: ${stage.bt_transformer}/checkpoint_best.pt
+    model: ${bt_baseline}
     controls: [transformer]
   bt_both:
     model:

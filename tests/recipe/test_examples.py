@@ -16,6 +16,7 @@ from tests import toy
 from vmt_fairseq.cli.main import main
 from vmt_fairseq.cli.run import check_vmt
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.files import write_lines
 from vmt_fairseq.recipe import demo_corpus
 from vmt_fairseq.recipe.checks import check_commands
 from vmt_fairseq.recipe.plan import make_plan
@@ -129,7 +130,7 @@ def test_the_vatex_recipe_runs_every_stage_and_survives_a_kill(tmp_path, monkeyp
     assert not (out / "submissions/bt_ensemble.json").exists()
 
 
-def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does(tmp_path, monkeypatch, started):
+def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does():
     def options(command):
         pairs = dict(re.findall(r"--(\S+)(?: (?!--)(\S+))?", command))
         return {name: value for name, value in pairs.items() if "/" not in value}
@@ -143,20 +144,58 @@ def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does(tmp_path, mo
     decoded = [name for name in tuned if "/" in name and "transformer" not in name]
     assert all("_mean.seed" in tuned[name] and "_best" not in tuned[name] for name in decoded)
 
-    corpus, out = tmp_path / "corpus", tmp_path / "run"
-    argv = ["run", str(VATEX), "--out", str(out), *small_vatex(corpus, monkeypatch, 20)]
-    argv += ["tuned=true", "seeds=1", "systems=transformer,both", "test=null", "decode.beam=1"]
-    argv += ["xe.max_update=30", "matcher.max_update=40", "average_last=2", "missing_videos=drop"]
+
+def write_multi30k(root):
+    """The toy corpus in Multi30K's layout. Its descriptions leave out the colour."""
+    german = [[toy.WORDS[word].lower() for word in scene] for scene in toy.SCENES]
+    ids = {
+        split: [f"{split}{n}" for n in range(len(german))] for split in ("train", "valid", "test")
+    }
+    files = {
+        "task2/raw/train.1.de": [" ".join(words[1:]) for words in german],
+        "task2/image_splits/train_images.txt": ids["train"],
+    }
+    for name, split in (("train", "train"), ("val", "valid"), ("test_2016_flickr", "test")):
+        files[f"task1/image_splits/{name}.txt"] = ids[split]
+        for lang, rows in (("en", toy.SCENES), ("de", german)):
+            files[f"task1/tok/{name}.lc.norm.tok.{lang}"] = map(" ".join, rows)
+    for name, lines in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        write_lines(root / name, list(lines))
+    return root
+
+
+def test_the_multi30k_recipe_averages_and_ends_on_real_pairs(toy_features, tmp_path, started):
+    out, corpus = tmp_path / "run", write_multi30k(tmp_path / "multi30k")
+    argv = ["run", str(MULTI30K), "--out", str(out), f"multi30k={corpus}", "vocab_size=200"]
+    argv += [f"features={toy_features}", "seeds=1", "splits=valid", "test_split=null"]
+    argv += ["systems=transformer,cross_entropy,bt_transformer,bt_both", "average_last=2"]
+    argv += ["+training={num_workers: 0, log_format: json, log_interval: 1}", "decode.beam=1"]
+    argv += ["translation={max_tokens: 256, eval_bleu_args: {beam: 1}}", "backtranslate.beam=1"]
+    argv += ["+xe={encoder_layers: 1, decoder_layers: 1, warmup_updates: 5, max_update: 20}"]
+    argv += ["xe={save_interval_updates: 10, keep_interval_updates: 2}", "more_xe.max_update=10"]
+    argv += [f"{name}={{warmup_updates: 2, max_update: 10}}" for name in ("bt_xe", "real_xe")]
+    argv += ["matcher={max_update: 40, batch_size: 32, summed_hinge_updates: 50}"]
     argv += ["scst={max_update: 3, save_interval_updates: 1, batch_size: 4}"]
-    assert main([*argv, "+training={log_format: json, log_interval: 1}"]) == 0
-    key = "decoder.layers.0.fc1.weight"
-    second, third = (toy.weights(out / f"both.seed1/checkpoint_1_{n}.pt")[key] for n in (2, 3))
+    assert main(argv) == 0
+
+    def weights(path):
+        return toy.weights(out / path)["decoder.layers.0.fc1.weight"]
+
+    second, third = (weights(f"bt_both.seed1/checkpoint_1_{n}.pt") for n in (2, 3))
     assert not second.equal(third)
-    assert toy.weights(out / "both_mean.seed1/model.pt")[key].allclose((second + third) / 2)
-    assert [change.training for change in changed_sentences(Run(out))] == ["both.seed1"]
-    curves = read_curves(out / "both.seed1/log.txt")
+    assert weights("bt_both_mean.seed1/model.pt").allclose((second + third) / 2)
+    pairs = {"transformer": 48, "bt_transformer": 3 * 48, "bt_real": 48, "bt_both": 48}
+    for stage, count in pairs.items():
+        assert f"train en-de {count} examples" in (out / f"{stage}.seed1/log.txt").read_text()
+    assert "<BT>" in (out / "backtranslate/data/train.en").read_text()
+    shared = toy.weights(out / "bt_both_mean.seed1/model.pt")
+    assert shared["encoder.embed_tokens.weight"].equal(shared["decoder.output_projection.weight"])
+    changes = changed_sentences(Run(out))
+    assert {change.training for change in changes} == {"bt_both.seed1", "cross_entropy.seed1"}
+    curves = read_curves(out / "bt_both.seed1/log.txt")
     assert [update for update, _ in curves["train/reward_matcher"]] == [1, 2, 3]
-    assert read_curves(out / "transformer.seed1/log.txt")["valid/bleu"][-1][0] == 30
+    assert read_curves(out / "transformer.seed1/log.txt")["valid/bleu"][-1][0] == 20
 
 
 def test_the_vatex_recipe_has_the_papers_settings():
@@ -189,9 +228,18 @@ def test_the_vatex_recipe_takes_what_a_user_has():
 
 
 def test_the_multi30k_recipe_starts_from_scratch_or_from_a_checkpoint():
-    assert "/run/transformer.seed1/checkpoint_best.pt" in stages(MULTI30K)["both.seed1"]
-    given = stages(MULTI30K, "start=/m/model.pt", "like=/m", "features=null")
-    assert [name for name in given if "/" not in name] == ["prepare", "bleu.seed1"]
+    whole = make_plan(read_recipe(MULTI30K))
+    assert list(whole.systems) == [*PAPERS_ROWS, "longer", "cross_entropy"]
+    assert not whole.outputs
+    assert "/run/transformer_mean.seed2/model.pt" in stages(MULTI30K)["both.seed2"]
+    assert not any("--video" in command for command in stages(MULTI30K, "features=null").values())
+    assert "--share-all" not in stages(MULTI30K, "prepared=/d")["transformer.seed1"]
+    given = stages(MULTI30K, "start=/m/model.pt", "like=/m", "features=null", "seeds=1")
+    assert [name for name in given if "/" not in name] == [
+        "prepare",
+        "bleu.seed1",
+        "bleu_mean.seed1",
+    ]
     assert "--like /m" in given["prepare"] and "model /m/model.pt" in given["bleu.seed1"]
     with pytest.raises(InputError, match="needs like"):
         stages(MULTI30K, "start=/m/model.pt")
@@ -201,7 +249,7 @@ def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
     manual = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
     (tmp_path / "manual.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
     recipes = [
-        read_recipe(MULTI30K, ["features=f.npy", "feature_ids=f.ids"]),
+        read_recipe(MULTI30K, ["features=f.npy", "feature_ids=f.ids", "seeds=1"]),
         read_recipe(VATEX, ["seeds=1", "systems=transformer", "alignments=[a, b]"]),
         read_recipe(tmp_path / "manual.yaml", ["data=d", "start=s", "features=f", "seeds=1"]),
     ]
@@ -211,7 +259,7 @@ def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
     recipes += [read_recipe(COMMUTE, ["commute=/c", GIVEN[0], GIVEN[2]])]
     plans = [make_plan(recipe) for recipe in recipes]
     every_stage = [stage for plan in plans for stage in plan.stages]
-    assert sum(stage.trains for stage in every_stage) == 7 + 9 + 7 + 6 + 7
+    assert sum(stage.trains for stage in every_stage) == 13 + 9 + 7 + 6 + 7
     rewards = check_commands(plans[0], every_stage, tmp_path, check_vmt)
     # The manual's recipe gives no weights, so these are the criterion's own.
     assert rewards["tune.seed1"] == RewardSettings(2, 1, "exp", None)

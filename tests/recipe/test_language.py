@@ -229,3 +229,51 @@ def test_a_matcher_may_be_a_hub_name_unless_it_is_a_path(plan, tmp_path, monkeyp
     for name, prefix in [("org/clip", ""), *((n, f"{tmp_path}/") for n in ("models/x", "a/b.pt"))]:
         made = commands(plan(f"name={name}", text=text))
         assert (made["a"][-1], made["b"][-1]) == (f"--rerank={prefix}{name}", f"{tmp_path}/{name}")
+
+
+def test_a_recipe_extends_another_key_by_key(tmp_path, monkeypatch):
+    (tmp_path / "base.yaml").write_text(FINETUNE)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/recipe.yaml").write_text(
+        """
+        format_version: 1
+        extends: ../base.yaml
+        inputs: {start: /mine.pt}
+        settings:
+          systems: {if: "${features}", then: [start], else: [tuned]}
+          scst: {lr: 3, update_freq: [8], visual_weight: 5, eval_bleu_args: {beam: 2}, seed: null}
+        stages: {average: "vmt average ${stage.tune} --last 9 --out ${here}/model.pt"}
+        """
+    )
+    # The other recipe is found from this one, not from the current folder.
+    monkeypatch.chdir("/")
+    made = commands(make_plan(read_recipe(tmp_path / "mine/recipe.yaml", ["scst.fp16=yes"])))
+    assert list(made) == ["tune.seed1", "average.seed1", "translate/tuned/valid.seed1"]
+    assert " ".join(made["tune.seed1"]).startswith(
+        'fairseq-train /data --lr 3 --fp16 --update-freq 8 --eval-bleu-args {"beam": 2, '
+        '"lenpen": 0.7} --visual-weight 5 --seed 1 --finetune-from-model /mine.pt'
+    )
+    assert "9" in made["average.seed1"]
+    chosen = make_plan(read_recipe(tmp_path / "mine/recipe.yaml", ["systems=start,longer"]))
+    assert list(chosen.systems) == ["start", "longer"]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"), [("recipe.yaml", "in a circle"), ("lost.yaml", "no file .*lost.yaml")]
+)
+def test_a_recipe_cannot_extend_itself_or_nothing(plan, other, message):
+    with pytest.raises(InputError, match=message):
+        plan(text=f"format_version: 1\nextends: {other}")
+
+
+def test_in_a_merge_later_groups_win(plan):
+    text = """
+        format_version: 1
+        settings: {all: {a: 1, b: 2, c: 3}, some: {}}
+        derived: {options: {merge: ["${all}", "${some}", {c: null}]}}
+        stages: {a: "echo ${options}"}
+    """
+    assert commands(plan(text=text))["a"] == ["echo", "--a", "1", "--b", "2"]
+    assert commands(plan("+some.a=7", "all.b=8", text=text))["a"][2::2] == ["7", "8"]
+    with pytest.raises(InputError, match="a list of groups"):
+        plan(text=text.replace('"${some}"', '"${all.a}"'))

@@ -10,7 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.recipe.source import Recipe, check_keys, dotted_keys, is_choice, is_on, suggest
+from vmt_fairseq.recipe.source import (
+    Recipe,
+    check_keys,
+    dotted_keys,
+    is_choice,
+    is_merge,
+    is_on,
+    suggest,
+)
 from vmt_fairseq.recipe.stage import HERE, PLUGIN, TRAIN, File, Stage, Word
 
 REQUIRED = "???"
@@ -46,6 +54,11 @@ class Resolver:
         """`node` with its references filled in. Text that holds a path becomes a `Word`."""
         node = self.choose(node, scope)
         self._spend(node)
+        if is_merge(node):
+            groups = self.value(node["merge"], scope)
+            if not all(isinstance(group, dict) for group in groups):
+                raise self.error("`merge` takes a list of groups.")
+            return {key: item for group in groups for key, item in group.items()}
         if isinstance(node, dict):
             return {key: self.value(item, scope) for key, item in node.items()}
         if isinstance(node, list):

@@ -15,6 +15,7 @@ from vmt_fairseq.files import read_text
 FORMAT_VERSION = 1
 MAX_CHARACTERS = 200_000
 MAX_DEPTH = 30
+MAX_FILES = 10
 #: The sections that name stages whose JSON joins the results, and the command of such a stage.
 MEASUREMENTS = {"recall": "vmt retrieve", "awareness": "vmt probe awareness"}
 SECTIONS = ("inputs", "settings", "derived", "stages", "evaluate", "systems", *MEASUREMENTS)
@@ -53,19 +54,7 @@ class Recipe:
 
 
 def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
-    document = _parse(read_text(path), str(path))
-    if not isinstance(document, dict):
-        raise InputError(f"{path} is not a recipe. It needs `format_version: 1` and `stages`.")
-    check_keys(document, ["format_version", *SECTIONS], f"{path}: unknown section")
-    if str(document.get("format_version")) != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path} needs `format_version: {FORMAT_VERSION}`, the format that this "
-            "version of vmt-fairseq reads."
-        )
-    sections = {name: document.get(name) or {} for name in SECTIONS}
-    for name, section in sections.items():
-        if not isinstance(section, dict):
-            raise InputError(f"{path}: `{name}` must hold `name: value` lines.")
+    sections = _read_sections(path, depth=1)
     sections["settings"] = {**RUNNER_SETTINGS, **sections["settings"]}
     names = [*RESERVED_NAMES, *sections["inputs"], *sections["settings"], *sections["derived"]]
     for name in names:
@@ -75,6 +64,37 @@ def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     for override in overrides:
         _apply(recipe, override)
     return recipe
+
+
+def _read_sections(path: Path, depth: int) -> dict[str, Any]:
+    """A file's sections, laid over those of the recipe that it extends."""
+    document = _parse(read_text(path), str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a recipe. It needs `format_version: 1` and `stages`.")
+    check_keys(document, ["format_version", "extends", *SECTIONS], f"{path}: unknown section")
+    if str(document.get("format_version")) != str(FORMAT_VERSION):
+        raise InputError(
+            f"{path} needs `format_version: {FORMAT_VERSION}`, the format that this "
+            "version of vmt-fairseq reads."
+        )
+    sections = {name: document.get(name) or {} for name in SECTIONS}
+    for name, section in sections.items():
+        if not isinstance(section, dict):
+            raise InputError(f"{path}: `{name}` must hold `name: value` lines.")
+    if (given := document.get("extends")) is None:
+        return sections
+    base = path.resolve().parent / Path(str(given)).expanduser()
+    if not base.is_file():
+        raise InputError(f"{path} extends {given}, but there is no file {base}.")
+    if depth >= MAX_FILES:
+        raise InputError(f"recipes extend each other in a circle, or over {MAX_FILES} deep: {path}")
+    return _laid_over(_read_sections(base, depth + 1), sections)
+
+
+def _laid_over(old: Any, new: Any) -> Any:
+    if not (is_group(old) and is_group(new)):
+        return new
+    return old | {key: _laid_over(old.get(key), value) for key, value in new.items()}
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -98,8 +118,12 @@ def is_choice(value: Any) -> bool:
     return isinstance(value, dict) and "if" in value
 
 
+def is_merge(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == ["merge"] and type(value["merge"]) is list
+
+
 def is_group(value: Any) -> bool:
-    return isinstance(value, dict) and not is_choice(value)
+    return isinstance(value, dict) and not is_choice(value) and not is_merge(value)
 
 
 def dotted_keys(tree: dict[str, Any], prefix: str = "") -> list[str]:
@@ -183,13 +207,17 @@ def _assign(recipe: Recipe, key: str, value: Any, *, add: bool) -> None:
         hint = suggest(key, [*recipe.inputs, *dotted_keys(recipe.settings)])
         how = f" To add an option that the recipe lacks, write +{key}=VALUE." if can_add else ""
         raise InputError(f"{recipe.path} has no setting {key!r}. {hint}{how}")
-    old = group.get(last)
+    old: Any = group.get(last)
     if is_group(old):
         if not is_group(value):
             raise InputError(f"{key} is a group. Set one of its keys: {name_some(list(old), 20)}.")
         for inner, item in value.items():
             _assign(recipe, f"{key}.{inner}", item, add=add)
-    elif isinstance(old, bool) and isinstance(value, str):
+        return
+    # What is typed is read as the kind of value that it replaces.
+    while is_choice(old):
+        old = old.get("then")
+    if isinstance(old, bool) and isinstance(value, str):
         group[last] = _SWITCHES.get(value.lower(), value)
     elif isinstance(old, list) and isinstance(value, str) and group is not recipe.inputs:
         group[last] = [_scalar(item.strip()) for item in value.split(",") if item.strip()]
