@@ -19,11 +19,12 @@ class _Recorder(threading.local):
         # `torch.cuda.graph` would also wait for the device and empty the allocator's cache.
         device, graph = inputs[0].device, torch.cuda.CUDAGraph()
         stream, latest = self._latest.get(device) or (torch.cuda.Stream(device), None)
+        pool = latest.pool() if latest else None
         with torch.cuda.stream(stream):
             # This makes tensors that torch keeps for all graphs, also those outside the mode.
             with torch.inference_mode(False):
                 # The loader's and NCCL's threads go on calling CUDA.
-                graph.capture_begin(latest and latest.pool(), capture_error_mode="thread_local")
+                graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 output = compute(*inputs)
             finally:

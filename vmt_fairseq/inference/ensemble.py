@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +83,15 @@ class Ensemble:
         stored = self._stored(split)
         return self._framed_sources(stored[row].tolist() for row in range(len(stored)))
 
-    def training_source_length(self, quantile: float) -> int:
-        """In tokens, with any tags. It is 0 for a folder without training data."""
+    @cached_property
+    def training_source_lengths(self) -> tuple[int, int]:
+        """What 99.9% stay within, and the longest: in tokens with any tags, or 0 without data."""
         stored: Any = self._stored("train") if "train" in self._data.manifest.splits else []
         if not len(stored):
-            return 0
+            return 0, 0
         tags = len(self.encode_sources([""])[0]) - 1
-        return int(np.quantile(stored.sizes, quantile, method="higher")) + tags
+        usual, longest = np.quantile(stored.sizes, (0.999, 1), method="higher") + tags
+        return int(usual), int(longest)
 
     def encode_targets(self, lines: Sequence[str]) -> list[list[int]]:
         """The tokens that follow the prompt."""

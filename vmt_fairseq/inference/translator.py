@@ -233,7 +233,7 @@ class Translator:
         """What is searched: the index of each part's line, and the part's tokens."""
         encode, room = self.ensemble.encode_sources, self.ensemble.source_room
         encoded = self._encoded(lines)
-        usual, longest = map(self.ensemble.training_source_length, (0.999, 1))
+        usual, longest = self.ensemble.training_source_lengths
         room = min(room, max(_SENTENCE_TOKENS, longest))
         # A model drops later sentences much sooner. A split stays as fairseq-generate reads it.
         room_for_several = room if isinstance(lines, SplitLines) else usual or _USUAL_TOKENS
