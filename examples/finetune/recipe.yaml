@@ -14,7 +14,8 @@ settings:
   splits: [valid]
   metrics: [bleu, chrf]
   visual_weight: 1
-  text_weight: 2
+  text_weight: 1.5
+  chrf_weight: 0.5
   average_last: 8
   decode:
     beam: 5
@@ -34,7 +35,7 @@ settings:
     task: video_translation
     arch: from_checkpoint
     optimizer: adam
-    lr: 1e-4
+    lr: 3e-4
     no_epoch_checkpoints: true
     disable_validation: true  # the result is an average, not the best checkpoint
     keep_interval_updates: ${average_last}
@@ -46,22 +47,26 @@ settings:
     scst_samples: 4
     scst_temperature: 0.7
     bleu_smoothing: length-neutral
+    scst_dropout: 0.1
     xe_weight: 0
-    batch_size: 32
-    max_update: 1200
-    save_interval_updates: 100
-  xe:                     # the control: as many seconds as `scst`, and as many checkpoints
+    batch_size: 128
+    max_update: 400
+    save_interval_updates: 40
+  xe:                     # the control: about as long as `scst` on a CPU, and as many checkpoints
     criterion: label_smoothed_cross_entropy
     label_smoothing: 0.1
-    max_tokens: 2048
-    max_update: 1200
-    save_interval_updates: 100
+    max_tokens: 8192
+    max_update: 400
+    save_interval_updates: 40
 
 derived:
   trained_matcher:
     if: ${matcher_path}
     then: ${matcher_path}
     else: ${stage.matcher}/checkpoint_best.pt
+  text_rewards:
+    text_weight: ${text_weight}
+    extra_rewards: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
   visual_reward:
     if: ${features}
     then:
@@ -82,12 +87,12 @@ stages:
 
   both: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
-    --text-weight ${text_weight} ${visual_reward}
+    ${text_rewards} ${visual_reward}
   cross_entropy: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${xe}
   bleu: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
-    --text-weight ${text_weight} --visual-weight 0
+    ${text_rewards} --visual-weight 0
   visual: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
     --text-weight 0 ${visual_reward}

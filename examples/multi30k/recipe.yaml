@@ -50,7 +50,7 @@ settings:
     activation_dropout: 0
     lr: 8e-3
     warmup_updates: 400
-    max_update: 3500
+    max_update: 4000
     total_num_update: ${bt_xe.max_update}
   real_xe:                     # after that, on the real pairs alone
     arch: from_checkpoint
@@ -75,6 +75,7 @@ settings:
     lr: 2e-3
     max_update: 1640
   scst:
+    lr: {if: "${tuned}", then: 3e-4, else: 5e-5}
     batch_size: 128
   backtranslate:
     tag: {if: "${prepared}", then: false, else: true}

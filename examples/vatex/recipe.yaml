@@ -26,7 +26,8 @@ settings:
   keep: 100000                 # paper; null: no filtering
   missing_videos: error
   visual_weight: 1             # paper
-  text_weight: 2               # paper
+  text_weight: {if: "${tuned}", then: 1.5, else: 2}  # paper: 2
+  chrf_weight: {if: "${tuned}", then: 0.5, else: 0}
   tuned: false                 # true: fine-tune as examples/finetune does, not as the paper
   average_last: 8              # checkpoints, if tuned
   decode:
@@ -66,13 +67,14 @@ settings:
     scst_baseline: {if: "${tuned}", then: leave-one-out, else: greedy}  # paper: greedy
     scst_samples: {if: "${tuned}", then: 4, else: 1}  # paper: 1
     scst_temperature: {if: "${tuned}", then: 0.7, else: 1}
+    scst_dropout: {if: "${tuned}", then: 0.1}
     xe_weight: 0
     bleu_smoothing: {if: "${tuned}", then: length-neutral, else: exp}
     lr: {if: "${tuned}", then: 1e-4, else: 1e-5}
     clip_norm: {if: "${tuned}", then: null, else: 1}
-    max_update: {if: "${tuned}", then: 1200, else: 10000}
-    batch_size: {if: "${tuned}", then: 32}
-    save_interval_updates: {if: "${tuned}", then: 100}
+    max_update: {if: "${tuned}", then: 400, else: 10000}
+    batch_size: {if: "${tuned}", then: 128}
+    save_interval_updates: {if: "${tuned}", then: 40}
     keep_interval_updates: {if: "${tuned}", then: "${average_last}"}
     disable_validation: ${tuned}  # the result is an average, not the best checkpoint
   backtranslate:
@@ -87,6 +89,9 @@ derived:
     if: ${matcher_path}
     then: ${matcher_path}
     else: ${stage.matcher}/checkpoint_best.pt
+  text_rewards:
+    text_weight: ${text_weight}
+    extra_rewards: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
   baseline: ${stage.transformer}/checkpoint_best.pt
   reverse_model: ${stage.reverse}/checkpoint_best.pt
   bt_options: {merge: ["${translation}", "${training}", "${xe}", "${bt_xe}"]}
@@ -129,11 +134,11 @@ stages:
   bleu: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${baseline}
-    --text-weight ${text_weight} --visual-weight 0
+    ${text_rewards} --visual-weight 0
   both: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${baseline}
-    --text-weight ${text_weight} --visual-weight ${visual_weight}
+    ${text_rewards} --visual-weight ${visual_weight}
     --matcher-path ${trained_matcher} ${video}
   visual_mean: vmt average ${stage.visual} --last ${average_last} --out ${here}/model.pt
   bleu_mean: vmt average ${stage.bleu} --last ${average_last} --out ${here}/model.pt
@@ -151,7 +156,7 @@ stages:
   bt_both: >
     fairseq-train ${bt_tuning_data} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${bt_baseline}
-    --text-weight ${text_weight} --visual-weight ${visual_weight}
+    ${text_rewards} --visual-weight ${visual_weight}
     --matcher-path ${trained_matcher} ${video}
   bt_both_mean: vmt average ${stage.bt_both} --last ${average_last} --out ${here}/model.pt
 

@@ -10,6 +10,7 @@ import pytest
 import sacrebleu
 import torch
 from fairseq.data import LanguagePairDataset
+from fairseq.modules import FairseqDropout
 from fairseq.sequence_generator import SequenceGenerator
 from scipy.stats import chisquare
 
@@ -113,6 +114,38 @@ def test_loss_and_gradient_equal_the_formula(make, decoded, samples, temperature
         gradients = toy.gradient(loss, model), toy.gradient(expected, model)
         torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
     assert informative >= 4
+
+
+def test_dropout_is_fairseqs_in_the_encoder_and_in_scoring_but_not_in_decoding(
+    make, decoded, monkeypatch
+):
+    options = ["--scst-dropout", 0.75, "--activation-dropout", 0.3, "--scst-samples", 8]
+    task, model, criterion = make(*options)
+    _, plain, _ = make("--dropout", 0.75)
+    plain.load_state_dict(model.state_dict())
+    # A mask of chance would differ between a packed batch and a padded one.
+    shift, decoding, roll_out = torch.linspace(-1, 1, 32), [], multimodal_scst.roll_out
+
+    def shifted(module, x):
+        return x + module.p * shift if module.p and module.training else x
+
+    def watched(*args, **kwargs):
+        decoding.extend(module.training for module in model.decoder.modules())
+        return roll_out(*args, **kwargs)
+
+    monkeypatch.setattr(FairseqDropout, "forward", shifted)
+    monkeypatch.setattr(multimodal_scst, "roll_out", watched)
+    loss, _, _ = criterion(model.train(), batch(task, [0]))
+    assert decoding and not any(decoding)
+
+    monkeypatch.setattr(plain, "eval", plain.train)
+    first, *samples = decoded[-1]
+    gains = [reward(0, tokens) - reward(0, first) for tokens in samples]
+    expected = (
+        -sum(gain * log_prob(plain, 0, each) for gain, each in zip(gains, samples, strict=True)) / 8
+    )
+    assert any(gains)
+    torch.testing.assert_close(loss, expected, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -139,8 +139,10 @@ def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does():
     tuned = stages(VATEX, "tuned=true", "missing_videos=keep")
     ours = options(tuned["both.seed1"])
     assert {name for name in theirs | ours if theirs.get(name) != ours.get(name)} == {
-        *["num-workers", "log-interval", "max-tokens", "eval-bleu-args"]
+        *["lr", "num-workers", "log-interval", "max-tokens", "eval-bleu-args"]
     }
+    assert options(stages(MULTI30K)["both.seed1"])["lr"] == theirs["lr"]
+    assert "chrf" in tuned["bleu.seed1"] and "chrf" not in tuned["visual.seed1"]
     decoded = [name for name in tuned if "/" in name and "transformer" not in name]
     assert all("_mean.seed" in tuned[name] and "_best" not in tuned[name] for name in decoded)
 

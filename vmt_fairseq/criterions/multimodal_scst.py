@@ -24,7 +24,7 @@ from vmt_fairseq.data.text.detokenizer import (
     detect_scheme,
 )
 from vmt_fairseq.decoding.fast_path import obstacle
-from vmt_fairseq.decoding.policy import GeneralPolicy, Policy, without_dropout
+from vmt_fairseq.decoding.policy import GeneralPolicy, Policy, turn_on_dropout, without_dropout
 from vmt_fairseq.decoding.transformer_policy import TransformerPolicy
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.language_tags import LanguageTags
@@ -122,6 +122,7 @@ class MultimodalScstCriterion(MeansCriterion):
     def _train(self, model: Any, sample: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
         cfg, pad, count = self.cfg, self.padding_idx, self.cfg.scst_samples
         batch = self._read(sample)
+        turn_on_dropout(model.encoder, cfg.scst_dropout)
         policy = self._policy_class(model, sample["net_input"], pad=pad)
         greedy, sampled = _decode(policy, self._plan(model, batch, samples=count))
         scores = self._score(greedy + sampled, batch, sample)
@@ -137,6 +138,7 @@ class MultimodalScstCriterion(MeansCriterion):
         for candidate, value in zip(sampled, advantage.flatten().tolist(), strict=True):
             weights[candidate] += value / count
         prompt = batch.prompt
+        turn_on_dropout(model.decoder, cfg.scst_dropout)
         loss = weighted_nll(policy, weights, prompt, temperature=cfg.scst_temperature, pad=pad)
 
         log: dict[str, Any] = _describe("", sampled, scores, batch)

@@ -40,6 +40,7 @@ class ScstConfig(TargetTextConfig, ChanceCheckConfig):
     scst_baseline: str = _option("greedy", "greedy, or leave-one-out: the other samples' mean")
     scst_samples: int = _option(1, "samples for each sentence")
     scst_temperature: float = _option(1.0, "temperature at which samples are drawn and scored")
+    scst_dropout: float = _option(0.0, "dropout in the encoder, and when samples are scored")
     scst_max_len_a: float = _option(2.0, "decode at most a * reference length + b tokens")
     scst_max_len_b: int = _option(10, "decode at most a * reference length + b tokens")
     ignore_prefix_size: Optional[int] = _option(
@@ -56,6 +57,8 @@ def check_options(cfg: ScstConfig) -> None:
         raise InputError(
             f"--untranslated-share is 0 to 0.99, or 1 for no pairs, not {cfg.untranslated_share}."
         )
+    if not 0 <= cfg.scst_dropout < 1:
+        raise InputError(f"--scst-dropout runs from 0 to below 1, not {cfg.scst_dropout}.")
     least = {
         "scst_samples": 1,
         "scst_temperature": 0.01,

@@ -112,19 +112,22 @@ class DirectDecoder:
         x = torch.add(table.index_select(0, positions), x, alpha=decoder.embed_scale)
         return x if decoder.layernorm_embedding is None else decoder.layernorm_embedding(x)
 
-    def features(self, x: Tensor, attending: Attending, video: Tensor | None) -> Tensor:
+    def features(
+        self, x: Tensor, attending: Attending, video: Tensor | None, drop: Function = lambda x: x
+    ) -> Tensor:
         """The (tokens, dim) output.
 
         `video` has a row for each token: a fusion rule's vector for the embeddings or, under
-        hierarchical attention, whether there is a video.
+        hierarchical attention, whether there is a video. `drop` is dropout.
         """
+        x = drop(x)
         for index, layer in enumerate(self.layers):
             before, (norm1, norm2, norm3) = layer.normalize_before, layer.norms
-            x = x + layer.output(attending.own(index, layer.qkv(norm1(x) if before else x)))
+            x = x + drop(layer.output(attending.own(index, layer.qkv(norm1(x) if before else x))))
             x = x if before else norm1(x)
-            x = x + layer.context(index, norm2(x) if before else x, attending, video)
+            x = x + drop(layer.context(index, norm2(x) if before else x, attending, video))
             x = x if before else norm2(x)
-            x = x + layer.fc2(layer.activation(layer.fc1(norm3(x) if before else x)))
+            x = x + drop(layer.fc2(layer.activation(layer.fc1(norm3(x) if before else x))))
             x = x if before else norm3(x)
         return x if self._decoder.layer_norm is None else self._decoder.layer_norm(x)
 

@@ -5,6 +5,7 @@ with gradient, and then both decodes and scores from that.
 Its distribution is the model's with the padding token ruled out.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -12,11 +13,14 @@ from typing import Any, Protocol
 import torch
 import torch.nn.functional as F
 from fairseq.models import FairseqIncrementalDecoder
+from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.decoding.choice import padded_size
+
+_HAS_ITS_OWN_RATE = re.compile("attn|attention|activation")
 
 
 class Decoding(Protocol):
@@ -68,6 +72,13 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
                 module.training = training
         for recurrent, rate in rates.items():
             recurrent.dropout = rate
+
+
+def turn_on_dropout(part: nn.Module, rate: float) -> None:
+    """Within `without_dropout`: the layers that fairseq's `--dropout` sets, at this rate."""
+    for name, module in part.named_modules() if rate else ():
+        if isinstance(module, FairseqDropout) and not _HAS_ITS_OWN_RATE.search(name):
+            module.p, module.training = rate, True
 
 
 class GeneralPolicy:

@@ -19,6 +19,7 @@ class TransformerPolicy:
 
     def __init__(self, model: Any, net_input: dict[str, Any], *, pad: int) -> None:
         self._decoder, self._pad = DirectDecoder(model.decoder), pad
+        self._dropout = model.decoder.dropout_module
         encoded = model.encoder.forward_torchscript(net_input)
         self._source = ProjectedSource.of(encoded, self._decoder)
         self.device = self._decoder.output_weight.device
@@ -39,7 +40,7 @@ class TransformerPolicy:
 
         video = None if self._source.video is None else self._source.video.index_select(0, owners)
         embedded = decoder.embed(tokens, real % length, decoder.position_table(length), video)
-        features = decoder.features(embedded, rows, video) / temperature
+        features = decoder.features(embedded, rows, video, self._dropout) / temperature
         banned = [slice(self._pad, self._pad + 1), slice(decoder.vocabulary_size, None)]
         log_probs = target_log_probs(features, decoder.output_weight, wanted, banned)
         return rows.spread(log_probs.masked_fill(wanted == self._pad, 0)[:, None]).sum(dim=(1, 2))
