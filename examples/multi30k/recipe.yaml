@@ -55,10 +55,10 @@ settings:
   real_xe:                     # after that, on the real pairs alone
     arch: from_checkpoint
     dropout: 0.2
-    max_tokens: 16384
-    lr: 4e-3
-    warmup_updates: 50
-    max_update: 1200
+    max_tokens: 4096
+    lr: 1e-3
+    warmup_updates: 30
+    max_update: 700
     total_num_update: ${real_xe.max_update}
   more_xe:                     # the control, which takes as long as `scst`
     arch: from_checkpoint
