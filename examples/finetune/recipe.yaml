@@ -66,7 +66,9 @@ derived:
     else: ${stage.matcher}/checkpoint_best.pt
   text_rewards:
     text_weight: ${text_weight}
-    extra_rewards: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
+    extra_rewards:
+      if: ${text_weight}
+      then: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
   visual_reward:
     if: ${features}
     then:

@@ -30,7 +30,7 @@ settings:
     max_tokens: 32768
   xe:
     arch: vmt_transformer_tiny
-    share_all_embeddings: {if: "${prepared}", then: false, else: true}
+    share_all_embeddings: ${own_vocabulary}
     dropout: 0.25
     attention_dropout: 0.1
     activation_dropout: 0.1
@@ -77,18 +77,20 @@ settings:
   scst:
     lr: {if: "${tuned}", then: 3e-4, else: 5e-5}
     batch_size: 128
+    max_update: 400
   backtranslate:
-    tag: {if: "${prepared}", then: false, else: true}
+    tag: ${own_vocabulary}
     batch_size: 1024
     max_tokens: 16384
 
 derived:
+  own_vocabulary: {if: "${prepared}", then: false, else: {if: "${start}", then: false, else: true}}
   baseline: {if: "${start}", then: "${start}", else: "${stage.transformer_mean}/model.pt"}
   reverse_model: ${stage.reverse_mean}/model.pt
   bt_baseline: ${stage.bt_real_mean}/model.pt
   bt_tuning_data: ${filtered}
-  real_options: {merge: ["${translation}", "${training}", "${xe}", "${real_xe}"]}
-  more_options: {merge: ["${translation}", "${training}", "${xe}", "${more_xe}"]}
+  real_options: {merge: ["${training}", "${translation}", "${xe}", "${real_xe}"]}
+  more_options: {merge: ["${training}", "${translation}", "${xe}", "${more_xe}"]}
   mean: {last: "${xe.keep_interval_updates}", out: "${here}/model.pt"}
 
 stages:

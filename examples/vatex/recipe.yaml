@@ -51,7 +51,7 @@ settings:
     adam_betas: (0.9, 0.98)
     dropout: 0.3
     max_update: 80000
-  bt_xe: {}                    # what differs from the above when there are back-translations
+  bt_xe: {}                    # what differs from `xe` when there are back-translations
   matcher:
     arch: video_matcher
     captions: parallel         # paper; all: a clip's other captions too
@@ -91,10 +91,12 @@ derived:
     else: ${stage.matcher}/checkpoint_best.pt
   text_rewards:
     text_weight: ${text_weight}
-    extra_rewards: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
+    extra_rewards:
+      if: ${text_weight}
+      then: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
   baseline: ${stage.transformer}/checkpoint_best.pt
   reverse_model: ${stage.reverse}/checkpoint_best.pt
-  bt_options: {merge: ["${translation}", "${training}", "${xe}", "${bt_xe}"]}
+  bt_options: {merge: ["${xe}", "${bt_xe}"]}
   bt_baseline: ${stage.bt_transformer}/checkpoint_best.pt
   bt_tuning_data: ${enlarged}
   submit: {if: "${test}", then: test}
@@ -152,7 +154,7 @@ stages:
     ${translation} ${training} ${xe}
   backtranslate: >
     vmt backtranslate ${filtered} --path ${reverse_model} ${backtranslate} --out ${here}/data
-  bt_transformer: fairseq-train ${enlarged} ${bt_options} --seed ${seed}
+  bt_transformer: fairseq-train ${enlarged} ${translation} ${training} ${bt_options} --seed ${seed}
   bt_both: >
     fairseq-train ${bt_tuning_data} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${bt_baseline}

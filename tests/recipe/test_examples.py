@@ -236,6 +236,10 @@ def test_the_multi30k_recipe_starts_from_scratch_or_from_a_checkpoint():
     assert "/run/transformer_mean.seed2/model.pt" in stages(MULTI30K)["both.seed2"]
     assert not any("--video" in command for command in stages(MULTI30K, "features=null").values())
     assert "--share-all" not in stages(MULTI30K, "prepared=/d")["transformer.seed1"]
+    for group in ("training", "translation"):
+        made = stages(MULTI30K, f"+{group}.fp16=true").values()
+        assert all("--fp16" in command for command in made if "video_translation" in command)
+    assert "chrf" not in stages(MULTI30K, "text_weight=0")["both.seed1"]
     given = stages(MULTI30K, "start=/m/model.pt", "like=/m", "features=null", "seeds=1")
     assert [name for name in given if "/" not in name] == [
         "prepare",
@@ -265,6 +269,7 @@ def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
     rewards = check_commands(plans[0], every_stage, tmp_path, check_vmt)
     # The manual's recipe gives no weights, so these are the criterion's own.
     assert rewards["tune.seed1"] == RewardSettings(2, 1, "exp", None)
+    assert rewards["bt_both.seed1"].extra_rewards == "chrf=0.5"
     assert rewards["bleu.seed1"].visual_weight == 0 and "matcher" not in rewards
 
 

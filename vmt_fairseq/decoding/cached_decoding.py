@@ -59,15 +59,16 @@ class CachedDecoding:
         self._bring_into_view(aligned(self._used))
         self._bias[..., new].diagonal(dim1=1, dim2=2).zero_()
         inputs = tokens, position, self._numbers[new], self._bias
-        if self._fixed_shapes:
-            return self._replayed(self._logits, *inputs)
-        return self._logits(*inputs)
+        if not self._fixed_shapes:
+            return self._decoder.logits(self._features(*inputs))
+        # The logits are large, and torch never takes back the memory that graphs have used.
+        return self._decoder.logits(self._replayed(self._features, *inputs))
 
-    def _logits(self, tokens: Tensor, position: Tensor, slots: Tensor, bias: Tensor) -> Tensor:
+    def _features(self, tokens: Tensor, position: Tensor, slots: Tensor, bias: Tensor) -> Tensor:
         video = None if self._video is None else self._video.repeat_interleave(len(slots), dim=0)
         embedded = self._decoder.embed(tokens, position, self._table, video)
         attending = _Step(self._cache[:, : self._in_view], slots, bias, self._memories)
-        return self._decoder.logits(self._decoder.features(embedded, attending, video))
+        return self._decoder.features(embedded, attending, video)
 
     def branch(self, parents: Tensor) -> None:
         """Go on with (rows, beams) new beams, each of which continues a beam of its row."""

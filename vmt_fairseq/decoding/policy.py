@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_map
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.decoding.choice import padded_size
 
-_HAS_ITS_OWN_RATE = re.compile("attn|attention|activation")
+_HAS_ITS_OWN_RATE = re.compile("attn|attention|activation|(relu|input|weight)_dropout")
 
 
 class Decoding(Protocol):

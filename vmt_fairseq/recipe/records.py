@@ -30,6 +30,7 @@ class RewardSettings:
     visual_weight: float
     bleu_smoothing: str
     bleu_tokenizer: str | None
+    extra_rewards: str = ""
 
 
 @dataclass

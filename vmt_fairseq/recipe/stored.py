@@ -80,6 +80,7 @@ def _stage_from_its_files(folder: Path) -> dict[str, Any]:
             float(given.get("--visual-weight", 1)),
             given.get("--bleu-smoothing", "exp"),
             given.get("--bleu-tokenizer"),
+            given.get("--extra-rewards", ""),
         )
     gpus = logged_gpus(folder / LOG)[0] if leaves_gpus_open(stage) else []
     return {"watched": None, "rewards": rewards and asdict(rewards), "gpus": sorted(set(gpus))}
