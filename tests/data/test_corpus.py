@@ -20,8 +20,9 @@ def test_each_caption_joins_its_video_under_the_splits_spelling():
     }
 
 
-def test_captions_need_the_ids_of_every_held_out_split():
-    splits = {**splits_of(train=["1"], valid=["2"]), "test": Split(["x"])}
+@pytest.mark.parametrize("ids", [None, [""]])
+def test_captions_need_the_ids_of_every_held_out_split(ids):
+    splits = {**splits_of(train=["1"], valid=["2"]), "test": Split(["x"], ids=ids)}
     with pytest.raises(InputError, match="no video ids for test"):
         place_captions(splits, {"de": [("3", "a")]})
 
@@ -59,6 +60,45 @@ def test_an_id_that_looks_held_out_reaches_training_neither_as_caption_nor_as_pa
         check_shared_videos(splits_of(train=[other], valid=[held_out]))
 
 
-def test_a_stretch_of_a_held_out_video_does_not_reach_training():
-    with pytest.raises(InputError, match="a stretch of 'film'"):
-        place_captions(splits_of(train=["a"], valid=["film"]), {"de": [("film_3_8", "x")]})
+OVERLAPPING = [
+    ("film", "film_3_8"),
+    ("film.mp4", "film_3250ms_8000ms"),
+    ("film_3_8", "film_7_12"),
+    ("film_000003_000008", "film_4500ms_5000ms"),
+    ("film_3_8@1", "film"),
+    ("film_3_8", "film_3_8_100ms_900ms"),
+]
+
+
+@pytest.mark.parametrize("pair", OVERLAPPING)
+@pytest.mark.parametrize("step", [1, -1])
+def test_held_out_footage_is_kept_from_captions_and_named_among_pairs(pair, step, caplog):
+    held_out, other = pair[::step]
+    splits = splits_of(train=["a", other], valid=[held_out])
+    place_captions(splits, {"de": [(other, "x"), (other, "y"), ("a", "z")]})
+    assert [split.captions for split in splits.values()] == [{"de": [("a", "z")]}, {}]
+    check_shared_videos(splits)
+    left_out, shared = caplog.messages
+    assert left_out.startswith("2 captions are left out")
+    assert shared.endswith(f"{held_out} (overlaps {other})")
+
+
+@pytest.mark.parametrize("other", ["film_8_12", "film_0ms_3000ms", "film2_3_8", "film_9_4"])
+def test_other_footage_goes_to_training(other, caplog):
+    splits = splits_of(train=[other], valid=["film_3_8"])
+    place_captions(splits, {"de": [(other, "x")]})
+    check_shared_videos(splits)
+    assert (splits["train"].captions, caplog.messages) == ({"de": [(other, "x")]}, [])
+
+
+@pytest.mark.parametrize("pair", [("c@1", "c@2"), ("c#1", "c#2"), ("c", "c&0"), ("c.jpg@1", "c")])
+@pytest.mark.parametrize("step", [1, -1])
+def test_numbered_captions_of_one_video_are_named_across_splits(pair, step, caplog):
+    held_out, other = pair[::step]
+    check_shared_videos(splits_of(train=[other], valid=[held_out]))
+    assert "1 of the videos in valid also have pairs in train" in caplog.text
+
+
+def test_a_clip_of_a_film_that_looks_held_out_is_refused():
+    with pytest.raises(InputError, match=r"'Film'.* looks like 'film'"):
+        place_captions(splits_of(train=["a"], valid=["film"]), {"de": [("Film_3_8", "x")]})

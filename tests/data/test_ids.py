@@ -1,7 +1,9 @@
 import unicodedata
 
+import h5py
 import pytest
 
+from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.ids import IdIndex, clean_id, video_key
 from vmt_fairseq.errors import InputError
 
@@ -15,6 +17,10 @@ from vmt_fairseq.errors import InputError
         ("COCO_1.jpg", "COCO_1#zhc#0"),
         ("café", unicodedata.normalize("NFD", "café.mp4")),
         ("Part #1", "Part #1.mp4"),
+        ("k7Qx_12_19", "k7Qx_12_19@3"),
+        ("123", "123.jpg@3"),
+        ("film_0ms_8000ms", "film_0_8"),
+        ("film_30_80.mp4", "film_30000ms_80000ms"),
     ],
 )
 def test_one_video_is_found_under_each_of_its_names(known, given):
@@ -31,6 +37,7 @@ def test_one_video_is_found_under_each_of_its_names(known, given):
         ("images/4.jpg", "4"),
         ("C:\\data\\val\\4.jpg", "val/4.jpg"),
         ("pic#0", "pic#1"),
+        ("pic@0", "pic@1"),
         ("2000", "2000.pickle"),
         ("2000", "2000.3g2"),
         ("007/a1", "7/a1"),
@@ -65,3 +72,12 @@ def test_an_id_that_fits_two_files_is_refused():
 def test_a_spoilt_id_is_refused(text):
     with pytest.raises(InputError, match="line 3"):
         clean_id(text, "line 3")
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_features_stored_under_either_name_of_a_clip_are_found(tmp_path, step):
+    stored, asked = ["film_3000ms_8000ms", "film_3_8"][::step]
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file[stored], file["film_3001ms_8000ms"] = [[1.0]], [[2.0]]
+    with FeatureStore(tmp_path / "f.h5") as store:
+        assert store[asked].tolist() == [[1.0]]

@@ -1,11 +1,11 @@
 """A corpus in memory: its splits, and the rule that keeps held-out videos out of training."""
 
 import logging
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from vmt_fairseq.data.ids import IdIndex, video_key, without_caption_number
+from vmt_fairseq.data.ids import IdIndex, distinct_videos, video_key, without_caption_number
+from vmt_fairseq.data.overlap import Footage
 from vmt_fairseq.data.prepared import PreparedData, SplitCounts
 from vmt_fairseq.errors import InputError, name_some
 
@@ -13,8 +13,6 @@ logger = logging.getLogger(__name__)
 
 #: (video id, caption) rows that are not translations, by language.
 CaptionRows = dict[str, list[tuple[str, str]]]
-
-_STRETCH = re.compile(r"(.+)_\d+(?:ms)?_\d+(?:ms)?")
 
 
 @dataclass
@@ -104,37 +102,62 @@ def map_captions(
     return changed
 
 
-def _videos(ids: Iterable[str] | None) -> list[str]:
-    """The first spelling of each video."""
-    spellings: dict[str, str] = {}
-    for video in filter(None, dict.fromkeys(ids or ())):
-        spellings.setdefault(video_key(video), video)
-    return list(spellings.values())
+def held_out_footage(splits: dict[str, Split]) -> Footage:
+    """All that the splits other than `train` show, in their pairs or their other captions."""
+    videos: list[str] = []
+    for name, split in splits.items():
+        if name != "train":
+            videos += split.ids or ()
+            videos += (video for rows in split.captions.values() for video, _ in rows)
+    return Footage(videos, "the held-out splits")
 
 
 def place_captions(splits: dict[str, Split], captions: CaptionRows) -> None:
-    """Add each caption to the held-out splits that have its video, or else to `train`."""
+    """Add each caption to the held-out splits that have its video, or else to `train`.
+
+    A caption whose video only overlaps a held-out one suits neither, and is left out.
+    """
     if not any(captions.values()):
         return
     held_out = [name for name in splits if name != "train"]
-    if without_ids := [name for name in held_out if splits[name].ids is None]:
+    if without_ids := [name for name in held_out if not any(splits[name].ids or ())]:
         raise InputError(
             f"there are no video ids for {name_some(without_ids)}, so captions of held-out videos "
             "could reach training. Add the ids, or leave the captions out."
         )
-    indices = {name: IdIndex(_videos(split.ids), name) for name, split in splits.items()}
+    indices = {name: IdIndex(distinct_videos(splits[name].ids or ()), name) for name in splits}
+    footage = held_out_footage(splits)
     # One spelling for each video, because captions are grouped by id.
     unpaired: dict[str, str] = {}
+    overlaps: list[str] = []
+
+    def homes_of(video: str, origin: str) -> dict[str, str]:
+        """The splits that take a video's captions, each with its spelling of the id."""
+        found = {name: each for name, index in indices.items() if (each := index.match(video))}
+        if held_out_homes := {name: found[name] for name in held_out if name in found}:
+            return held_out_homes
+        if not found:
+            for index in indices.values():
+                index.find(video, origin)
+        if other := footage.overlapping(video, origin):
+            overlaps.append(f"{video} (overlaps {other})")
+            return {}
+        name = without_caption_number(video)
+        return found or {"train": unpaired.setdefault(video_key(name), name)}
+
     homes: dict[str, dict[str, str]] = {}
     for lang, rows in captions.items():
         for video, text in rows:
             if video not in homes:
-                homes[video] = _homes(video, indices, f"the {lang} captions")
-            if not homes[video]:
-                name = without_caption_number(video)
-                homes[video] = {"train": unpaired.setdefault(video_key(name), name)}
+                homes[video] = homes_of(video, f"the {lang} captions")
             for name, spelling in homes[video].items():
                 splits[name].captions.setdefault(lang, []).append((spelling, text))
+    if overlaps:
+        count = sum(not homes[video] for rows in captions.values() for video, _ in rows)
+        logger.warning(
+            f"{count:,} captions are left out, since they describe held-out footage: "
+            f"{name_some(overlaps)}"
+        )
     if unpaired:
         logger.info(
             f"{len(unpaired):,} videos with captions are in no split, and go to train: "
@@ -142,28 +165,18 @@ def place_captions(splits: dict[str, Split], captions: CaptionRows) -> None:
         )
 
 
-def _homes(video: str, indices: dict[str, IdIndex], origin: str) -> dict[str, str]:
-    """The splits that take a video's captions, each with its spelling of the id."""
-    found = {name: each for name, index in indices.items() if (each := index.match(video))}
-    if not found:
-        stretch = _STRETCH.fullmatch(video)
-        for name, index in indices.items():
-            index.find(video, origin)
-            if stretch and name != "train" and (whole := index.match(stretch[1])):
-                raise InputError(
-                    f"{video!r} in {origin} looks like a stretch of {whole!r} in {name}, but "
-                    "would go to training. Name whole videos, or stretches, in both places."
-                )
-    return {name: each for name, each in found.items() if name != "train"} or found
-
-
 def check_shared_videos(splits: dict[str, Split]) -> None:
-    """Name the held-out videos that are in `train` too, and refuse ids that leave it unclear."""
-    training = IdIndex(_videos(splits["train"].ids), "train")
+    """Name the held-out videos that overlap one in `train`, and refuse unclear ids."""
+    training = Footage(splits["train"].ids or (), "train")
     for name, split in splits.items():
         if name == "train":
             continue
-        if shared := [video for video in _videos(split.ids) if training.find(video, name)]:
+        shared = [
+            video if video_key(other) == video_key(video) else f"{video} (overlaps {other})"
+            for video in distinct_videos(split.ids or ())
+            if (other := training.overlapping(video, name))
+        ]
+        if shared:
             logger.warning(
                 f"{len(shared):,} of the videos in {name} also have pairs in train, "
                 f"which inflates scores on {name}: {name_some(shared)}"

@@ -19,11 +19,13 @@ _SUFFIXES = (
 )
 # Flickr8k and Multi30K's MSCOCO set number an image's captions: 123.jpg#0, 123.jpg#zhc#0.
 _MEDIA_FILE = re.compile(rf"(.+?)(\.(?:{_SUFFIXES}))(?:#.*)?", re.IGNORECASE)
-_CAPTION_NUMBER = re.compile(r"(?<=[^\s#])(?:#[a-z]+)?#\d+$", re.IGNORECASE)
+# MSVD-Turkish numbers them as CLIP@1, and VATEX's submissions as CLIP&1.
+_CAPTION_NUMBER = re.compile(r"(?<=[^\s#])(?:#[a-z]+)?[#@&]\d+$", re.IGNORECASE)
 _ANY_SUFFIX = re.compile(r"(?<=.)\.\d?[a-z][a-z0-9]{0,11}$")
 # A spreadsheet's quotes, and characters that take no room.
 _STRAY_MARKS = re.compile("[\"'\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
-_CLIP = re.compile(r"(.+)_(\d{1,12})ms_(\d{1,12})ms", re.ASCII)
+_CLIP = re.compile(r"(.+)_(?P<start>\d{1,12})(?P<unit>ms|)_(?P<end>\d{1,12})(?P=unit)", re.ASCII)
+_WHOLE_SECONDS_AS_MS = re.compile(r"(?<=.)_(?:(\d+)000|(0))ms_(\d+)000ms$", re.ASCII)
 _NEEDLESS_ZEROS = re.compile(r"(?<![\d.,])0+(?=\d)|(?<=\d)[.,]0+$")
 _CONTROL = re.compile("[\0-\x1f\x85\u2028\u2029\ud800-\udfff]")
 _SPOILT_BY_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+|#NAME\?")
@@ -44,15 +46,26 @@ def clean_id(text: str, place: str) -> str:
 
 
 def video_key(video_id: str) -> str:
-    """What `123`, `123.JPG` and `123.jpg#4` have in common, however accents are encoded."""
+    """What `123`, `123.JPG` and `123.jpg#4` have in common, however accents are encoded.
+
+    A clip has one key in either unit: `film_3_8` for `film_3000ms_8000ms`.
+    """
     video = unicodedata.normalize("NFC", video_id.strip())
     file = _MEDIA_FILE.fullmatch(video)
-    return file[1] if file else video
+    return _WHOLE_SECONDS_AS_MS.sub(r"_\1\2_\3", file[1] if file else video)
 
 
 def without_caption_number(video_id: str) -> str:
-    """`NAME` for `NAME#0` or `NAME#zhc#0`."""
+    """`NAME` for `NAME#0`, `NAME#zhc#0` or `NAME@0`."""
     return _CAPTION_NUMBER.sub("", video_id)
+
+
+def distinct_videos(ids: Iterable[str]) -> list[str]:
+    """The first spelling of each video."""
+    spellings: dict[str, str] = {}
+    for video in filter(None, dict.fromkeys(ids)):
+        spellings.setdefault(video_key(video), video)
+    return list(spellings.values())
 
 
 def row_id(split: str, row: int, rows: int) -> str:
@@ -69,9 +82,12 @@ def clip_id(video: str, start_ms: int, end_ms: int) -> str:
 
 
 def parse_clip_id(video_id: str) -> tuple[str, int, int] | None:
-    """The arguments of `clip_id`, or None for any other id."""
+    """The video, start and end in milliseconds of `film_3_8` or `film_3250ms_8000ms`, else None."""
     found = _CLIP.fullmatch(video_id)
-    return (found[1], int(found[2]), int(found[3])) if found else None
+    if not found or int(found["start"]) > int(found["end"]):
+        return None
+    scale = 1 if found["unit"] else 1000
+    return found[1], scale * int(found["start"]), scale * int(found["end"])
 
 
 class _Parts(NamedTuple):
@@ -82,7 +98,7 @@ class _Parts(NamedTuple):
     @classmethod
     def of(cls, video_id: str) -> "_Parts":
         """An id's parts, without what typing or saving may have changed in them."""
-        text = without_caption_number(video_key(_STRAY_MARKS.sub("", video_id)))
+        text = video_key(without_caption_number(_STRAY_MARKS.sub("", video_id).strip()))
         text = unicodedata.normalize("NFKC", text).casefold().replace("\\", "/")
         folder, _, file = text.rpartition("/")
         name = _ANY_SUFFIX.sub("", file)
@@ -113,7 +129,7 @@ class IdIndex:
     def match(self, video_id: str) -> str | None:
         """This place's spelling of the video that `video_id` surely names, if it has that video."""
         key = video_key(video_id)
-        found = self._by_key.get(key) or self._by_key.get(without_caption_number(key))
+        found = self._by_key.get(key) or self._by_key.get(video_key(without_caption_number(key)))
         if not found:
             return None
         if video_id in found:

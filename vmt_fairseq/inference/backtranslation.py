@@ -5,8 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from vmt_fairseq.data.corpus import Split
-from vmt_fairseq.data.ids import IdIndex, video_key
+from vmt_fairseq.data.corpus import Split, held_out_footage
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG
 from vmt_fairseq.data.writing import write_like
@@ -47,8 +46,8 @@ def backtranslate(
     real_ids = (train.ids or [""] * real)[:real]
 
     captions = [*zip(real_ids, targets, strict=False), *train.captions.get(target_lang, ())]
-    held_out = _held_out_videos(splits)
-    leaks = {video: held_out.find(video, "train") for video in dict(captions)}
+    held_out = held_out_footage(splits)
+    leaks = {video: held_out.overlapping(video, "train") for video in dict(captions)}
     allowed = [(video, text) for video, text in captions if not leaks[video]]
     sources = translator.translate([text for _, text in allowed], search=search, formed=True)
     prefix = f"{SYNTHETIC_TAG} " if tag else ""
@@ -83,13 +82,3 @@ def _check_reverse(translator: Translator, path: Path) -> None:
             f"the reverse. Train one with `fairseq-train {data.folder} -s {target_lang} "
             f"-t {source_lang}`."
         )
-
-
-def _held_out_videos(splits: dict[str, Split]) -> IdIndex:
-    videos: list[str] = []
-    for name, split in splits.items():
-        if name != "train":
-            videos += split.ids or ()
-            videos += (video for rows in split.captions.values() for video, _ in rows)
-    spellings = {video_key(video): video for video in videos}
-    return IdIndex(spellings.values(), "the held-out splits")

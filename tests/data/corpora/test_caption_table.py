@@ -111,3 +111,8 @@ def test_an_unclear_table_is_refused(tmp_path, content, message):
 def test_start_and_end_name_a_stretch_of_the_video(tmp_path, row, video):
     (tmp_path / "f").write_text(f"VideoID,Start,End,Description\n{row},ein Hund\n")
     assert read_caption_table(tmp_path / "f", "de") == [(video, "ein Hund")]
+
+
+def test_a_clips_id_does_not_depend_on_the_other_rows(tmp_path):
+    (tmp_path / "f").write_text("video_id,start,end,de\nA,2.5,4,ein Hund\nB,3,8,eine Katze\n")
+    assert list(dict(read_caption_table(tmp_path / "f", "de"))) == ["A_2500ms_4000ms", "B_3_8"]

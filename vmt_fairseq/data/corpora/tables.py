@@ -122,9 +122,8 @@ class Table:
             [self._milliseconds(cells[found[0]], number) if video else 0 for found in times]
             for video, (number, cells) in zip(videos, self.rows, strict=True)
         ]
-        whole_seconds = all(time % 1000 == 0 for span in spans for time in span)
         return [
-            _stretch(video, start, end, whole_seconds) if video else ""
+            _stretch(video, start, end) if video else ""
             for video, (start, end) in zip(videos, spans, strict=True)
         ]
 
@@ -134,13 +133,12 @@ class Table:
         return round(1000 * float(cell.replace(",", ".")))
 
 
-def _stretch(video: str, start_ms: int, end_ms: int, whole_seconds: bool) -> str:
+def _stretch(video: str, start_ms: int, end_ms: int) -> str:
     """As MSVD and VATEX name clips, or as `vmt prepare subtitles` does."""
     start, end = start_ms // 1000, end_ms // 1000
     if re.search(f"_0*{start}_0*{end}(\\.\\w+)?$", video):
         return video
-    name = video_key(video)
-    return f"{name}_{start}_{end}" if whole_seconds else clip_id(name, start_ms, end_ms)
+    return video_key(clip_id(video_key(video), start_ms, end_ms))
 
 
 def headed_table(
