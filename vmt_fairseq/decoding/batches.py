@@ -15,11 +15,12 @@ from tqdm import tqdm
 
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.data.video_dataset import VideoBatch
+from vmt_fairseq.decoding.batch_memory import sentences_that_fit
 from vmt_fairseq.decoding.ensembles import inputs_for, reads_video, without_unread_video
 from vmt_fairseq.decoding.generator import FastGenerator, accelerated
 from vmt_fairseq.decoding.hypotheses import Found
 from vmt_fairseq.decoding.search import Search
-from vmt_fairseq.decoding.threads import side_by_side, workers_on
+from vmt_fairseq.decoding.threads import is_large, side_by_side, workers_on
 
 Result = TypeVar("Result")
 Rows = Sequence[Sequence[int]]
@@ -86,6 +87,7 @@ def search_all(
     batches = batcher.batches(search, may_pad=fast)
     # A few batches would keep the workers unevenly busy, so the search then divides each one.
     many = fast and len(batches) >= _BATCHES_FOR_A_WORKER * workers_on(batcher.device)
+    many = many and not is_large(models)
     results = side_by_side(run, batches, batcher.device) if many else map(run, batches)
     return _in_order(batches, results, "translating")
 
@@ -143,7 +145,9 @@ class _Batcher:
         for group in groups:
             start = 0
             while start < len(group):
-                size = max(1, min(search.batch_size, search.max_tokens // lengths[group[start]]))
+                longest = lengths[group[start]]
+                fitting = sentences_that_fit(self._models, search.beam, longest)
+                size = max(1, min(search.batch_size, search.max_tokens // longest, fitting))
                 batches.append(group[start : start + size])
                 start += size
         return batches

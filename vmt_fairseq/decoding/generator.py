@@ -18,7 +18,7 @@ from vmt_fairseq.decoding.ensembles import inputs_for
 from vmt_fairseq.decoding.fast_path import obstacle
 from vmt_fairseq.decoding.hypotheses import Found
 from vmt_fairseq.decoding.projected_source import ProjectedSource
-from vmt_fairseq.decoding.threads import side_by_side, workers_on
+from vmt_fairseq.decoding.threads import is_large, side_by_side, workers_on
 
 logger = logging.getLogger(__name__)
 
@@ -151,7 +151,7 @@ class FastGenerator:
 
     def _count_parts(self, prompt: Tensor) -> int:
         sentences, device = len(prompt), prompt.device
-        if device.type != "cpu":
+        if device.type != "cpu" or is_large(self._models):
             return 1
         workers = max(1, min(workers_on(device), sentences // _FEWEST_FOR_A_WORKER))
         rounds = -(-sentences * self._rules.width // (_CPU_HYPOTHESES * workers))

@@ -5,7 +5,7 @@ A step of decoding is many small operations, which scale badly over cores. Whole
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,6 +14,14 @@ Result = TypeVar("Result")
 
 # More workers would mostly wait for Python's interpreter lock.
 _MAX_WORKERS = 4
+# A larger model's operations are no longer small, and each worker would add a batch's memory.
+_MAX_WEIGHTS_FOR_WORKERS = 150_000_000
+
+
+def is_large(models: Sequence[Any]) -> bool:
+    """Whether all of the threads should work on one batch at a time."""
+    sizes = (sum(weight.numel() for weight in model.parameters()) for model in models)
+    return max(sizes) > _MAX_WEIGHTS_FOR_WORKERS
 
 
 def workers_on(device: torch.device) -> int:
