@@ -5,9 +5,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 
 import vmt_fairseq as vmt
+from tests import toy
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 
@@ -15,6 +18,23 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 @pytest.fixture(scope="module")
 def translator(toy_translator, toy_data):
     return vmt.Translator.load(toy_translator, toy_data)
+
+
+@pytest.fixture(scope="module")
+def matcher(toy_matcher):
+    return vmt.Matcher.load(toy_matcher)
+
+
+@pytest.fixture(scope="module")
+def shuffled(toy_features):
+    """A table whose index no longer counts its rows."""
+    store = vmt.FeatureStore(toy_features)
+    rows = [
+        (" ".join(scene), " ".join(map(toy.WORDS.get, scene)), row // 8, store[f"valid{row}"][0])
+        for row, scene in enumerate(toy.SCENES)
+    ]
+    table = pd.DataFrame(rows[::4], columns=["en", "de", "id", "video"])
+    return table.sample(frac=1, random_state=0)
 
 
 def test_the_pages_examples_run(
@@ -55,8 +75,7 @@ def test_each_name_loads_only_what_it_needs():
     subprocess.run([sys.executable, "-c", FRESH_PROGRAM], check=True)
 
 
-def test_no_lines_and_empty_lines_need_no_search(translator, toy_matcher):
-    matcher = vmt.Matcher.load(toy_matcher)
+def test_no_lines_and_empty_lines_need_no_search(translator, matcher):
     assert translator.translate([]) == translator.score([], []) == []
     assert translator.translate([" "], videos=[np.ones(11)], rerank=matcher) == [""]
 
@@ -75,11 +94,94 @@ def test_a_hypothesis_scores_as_the_search_scored_it(translator):
         (lambda each: each.score(["a"], ["b", "c"]), "1 lines, but 2 targets"),
         (lambda each: each.score(["red " * 2000], ["rot"]), "Shorten lines 1"),
         (lambda each: each.nbest(["a"], 6), "at most 5"),
+        (lambda each: each.translate({"clip": "red dog"}), "lines is a mapping"),
+        (lambda each: each.translate({"red dog", "blue cat"}), "lines is a set"),
+        (lambda each: each.translate(pd.DataFrame({"en": ["red dog"]})), "lines is a whole table"),
+        (lambda each: each.translate(None), "lines is None"),
+        (lambda each: each.translate(pd.Series(["a", np.nan])), r"lines\[1\] is nan"),
+        (lambda each: each.score(["a"], pd.array([None], "string")), r"targets\[0\] is <NA>"),
+        (lambda each: each.ordinary_text("rot Hund"), "translations is one string"),
+        (lambda each: each.translate(["a"], videos=[np.ones(11)]), "reads no video"),
+        (lambda each: each.score(["a"], ["b"], videos=[np.ones(11)]), "reads no video"),
+        (lambda each: each.translate(["a"], rerank_videos=[np.ones(11)]), "need a matcher"),
+        (lambda each: each.translate(["a"], rerank_weight=2), "need a matcher"),
+        (lambda each: each.translate(["a"], videos=[None], rerank="m.pt"), "Matcher.load"),
+        (lambda each: each.translate(["a"], beam=2.5), "beam must be a whole number"),
+        (lambda each: each.translate(["a"], lenpen="1"), "lenpen must be a number"),
+        (lambda each: each.translate(["a"], beam_size=2), "no option beam_size="),
     ],
 )
 def test_mistakes_are_explained(translator, call, message):
     with pytest.raises(vmt.InputError, match=message):
         call(translator)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda each: each.similarity(["a"], {0: np.ones(11)}), "videos is a mapping"),
+        (lambda each: each.similarity(["a"], ["valid0"]), r"videos\[0\] is the string"),
+        (lambda each: each.similarity(["a"], pd.Series([np.nan])), r"videos\[0\] is missing"),
+        (lambda each: each.similarity(["a"], [pd.NA]), r"videos\[0\] is missing"),
+        (lambda each: each.similarity(["a"], [[[1, 2], [3]]]), "not one array"),
+        (lambda each: each.similarity(["a", "b"], [None]), "2 sentences or groups, but 1 videos"),
+        (lambda each: each.group_similarity(["ab"], [None]), r"groups\[0\] is one string"),
+        (lambda each: each.embed_texts("rot Hund"), "texts is one string"),
+        (lambda each: each.embed_texts([]), "at least one"),
+        (lambda each: each.embed_videos([np.ones(11), None]), "None has no vector"),
+        (lambda each: each.embed_videos([]), "at least one"),
+        (lambda _: vmt.score({"clip": "a"}, [{"clip": "b"}]), "hypotheses is a mapping"),
+        (lambda _: vmt.score(["a"], [{"clip": "b"}]), r"references\[0\] is a mapping"),
+        (lambda _: vmt.score(["a"], [[None]]), r"references\[0\]\[0\] is None"),
+        (lambda _: vmt.score(["a"], [["b"]], baseline="c"), "baseline is one string"),
+        (lambda _: vmt.score(["a"], [["b"]], ids=pd.Series([np.nan])), r"ids\[0\] is missing"),
+    ],
+)
+def test_mistakes_in_matching_and_scoring_are_explained(matcher, call, message):
+    with pytest.raises(vmt.InputError, match=message):
+        call(matcher)
+
+
+def as_array(column):
+    """A tensor for numbers, as a model would give it, and NumPy's array for text."""
+    array = np.array(column.tolist())
+    if array.dtype.kind == "U":
+        return array
+    return torch.tensor(array, requires_grad=array.dtype.kind == "f")
+
+
+@pytest.mark.parametrize("holder", [pd.Series, iter, as_array])
+def test_any_holder_gives_the_results_of_a_list(translator, matcher, shuffled, holder):
+    def results(hold):
+        def column(name):
+            return hold(shuffled[name])
+
+        reranking = {"videos": column("video"), "rerank": matcher, "rerank_weight": 100}
+        tested = {"baseline": column("en"), "ids": column("id")}
+        return (
+            translator.nbest(column("en"), 2, beam=3, max_len_a=1, **reranking),
+            translator.score(column("en"), column("de")),
+            translator.ordinary_text(column("de")),
+            matcher.similarity(column("de"), column("video")).tolist(),
+            matcher.embed_texts(column("de")).tolist(),
+            matcher.embed_videos(column("video")).tolist(),
+            vmt.score(column("de"), iter([column("de"), column("en")]), **tested),
+        )
+
+    assert results(holder) == results(list)
+
+
+def test_videos_that_only_a_matchers_own_replace_are_refused(translator, matcher):
+    videos = [np.ones(11)]
+    with pytest.raises(vmt.InputError, match="reads no video"):
+        translator.translate(["a"], videos=videos, rerank=matcher, rerank_videos=videos)
+
+
+@pytest.mark.parametrize("lenpen", [-1, np.int64(-1)])
+def test_a_negative_length_penalty_multiplies_by_the_length(translator, lenpen):
+    [[best]] = translator.nbest(["red dog runs"], 1, lenpen=lenpen)
+    [forced] = translator.score(["red dog runs"], [best.text])
+    assert best.score == pytest.approx(forced.log_prob * forced.tokens, rel=1e-4)
 
 
 def test_a_checkpoint_that_is_no_export_needs_its_data(toy_translator):

@@ -46,7 +46,7 @@ class SearchTree:
         sentences, parents, tokens = torch.cat(self._links, dim=1).cpu().numpy()
         scores, endings = torch.cat(self._scores, dim=1).cpu().numpy()
         lengths = np.repeat(np.arange(len(self._links)) + 1, [s.size(1) for s in self._links])
-        final = endings / (lengths**lenpen).astype(np.float32)
+        final = endings / (lengths ** float(lenpen)).astype(np.float32)
         ended = np.flatnonzero(endings > -np.inf)
         ended = ended[np.lexsort((-endings[ended], lengths[ended], sentences[ended]))]
         starts = np.searchsorted(sentences[ended], np.arange(len(limits) + 1))

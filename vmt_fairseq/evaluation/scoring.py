@@ -1,11 +1,12 @@
 """Scoring one system's translations, and testing them against a baseline's."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from vmt_fairseq.data.arguments import as_ids, as_sentence_lists, as_sentences, by_position
 from vmt_fairseq.data.corpora.text_files import read_ids_for
 from vmt_fairseq.data.text.form import refuse_subword_marks
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for
@@ -17,7 +18,6 @@ from vmt_fairseq.evaluation.metrics import (
     TOKENIZERS,
     Bleu,
     MetricSettings,
-    References,
     metric_names,
 )
 from vmt_fairseq.evaluation.significance import Bootstrap
@@ -62,13 +62,13 @@ class Score:
 
 
 def score(
-    hypotheses: Sequence[str],
-    references: References,
+    hypotheses: Iterable[str],
+    references: Iterable[Iterable[str]],
     *,
     lang: str | None = None,
     tokenize: str | None = None,
-    baseline: Sequence[str] | None = None,
-    ids: Sequence[str | None] | None = None,
+    baseline: Iterable[str] | None = None,
+    ids: Iterable[str | int | None] | None = None,
     metrics: str | Sequence[str] = DEFAULT_METRICS,
     meteor_jar: str | os.PathLike[str] | None = None,
 ) -> Score:
@@ -79,19 +79,22 @@ def score(
     that the test resamples whole videos. `metrics` chooses among bleu, chrf, ter and meteor.
     METEOR needs `lang`, and `meteor_jar` or the variable METEOR_JAR.
     """
-    if not len(references) or any(isinstance(each, str) for each in (hypotheses, *references)):
+    hypotheses = as_sentences(hypotheses, "hypotheses")
+    references = list(by_position(references, "references", of="lists of sentences"))
+    if not references or isinstance(references[0], str):
         raise InputError(
             "give a list of lines for the system, and a list of such lists for the references: "
             "score(hypotheses, [references])."
         )
-    outputs = {"the system's output": list(hypotheses)}
+    references = as_sentence_lists(references, "references")
+    outputs = {"the system's output": hypotheses}
     if baseline is not None:
-        outputs["the baseline"] = list(baseline)
-    references = [list(lines) for lines in references]
+        outputs["the baseline"] = as_sentences(baseline, "baseline")
     texts = outputs | {f"reference {number}": lines for number, lines in enumerate(references, 1)}
     _check_texts(texts)
-    if ids is not None:
-        check_line_counts({**outputs, "the list of ids": ids})
+    video_ids = None if ids is None else as_ids(ids, "ids")
+    if video_ids is not None:
+        check_line_counts({**outputs, "the list of ids": video_ids})
     if not any(line.strip() for lines in references for line in lines):
         raise InputError("the references hold no text.")
     jar = Path(meteor_jar) if meteor_jar else None
@@ -109,7 +112,7 @@ def score(
             totals = statistics[name][0].sum(axis=0).tolist()
             found[name] = MetricScore(metric.corpus_score(totals), signatures[name])
     else:
-        bootstrap = Bootstrap(len(hypotheses), ids)
+        bootstrap = Bootstrap(len(hypotheses), video_ids)
         test_signature = bootstrap.signature
         pairs = [(scorers[name], rows) for name, both in statistics.items() for rows in both]
         resampled = bootstrap.resample(pairs)

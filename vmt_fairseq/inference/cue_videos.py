@@ -33,6 +33,8 @@ def cue_videos(
         matcher.check_text(translator.target_lang, tokenized=translator.target_form)
     kind = translator.ensemble.feature_kind() if translator.reads_video else None
     seen = extract(kind) if kind else None
-    if matcher is None or (kind and kind.extraction and kind == matcher.feature_kind):
+    if matcher is None:
+        return seen, None
+    if kind and kind.extraction and kind == matcher.feature_kind:
         return seen, seen
     return seen, extract(matcher.feature_kind)

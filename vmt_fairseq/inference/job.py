@@ -187,6 +187,7 @@ def _translate(
     if not matcher and not translator.reads_video:
         if job.video or job.video_features:
             logger.warning("this model reads no video, so the video goes unused without --rerank")
+        videos = None
     elif job.video and subtitles:
         videos, rerank_videos = cue_videos(job.video, subtitles, translator, matcher, job.backbone)
     return translator.nbest(

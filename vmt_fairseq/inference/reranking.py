@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vmt_fairseq.data.arguments import as_number
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.inference.hypothesis import Hypothesis
 from vmt_fairseq.inference.videos import LineVideos
@@ -26,7 +27,7 @@ def reranked(
 
     The default weight is the matcher's own. `check` refuses videos that it finds unrelated.
     """
-    weight = matcher.rerank_weight if weight is None else weight
+    weight = matcher.rerank_weight if weight is None else as_number(weight, "rerank_weight", float)
     if not 0 <= weight < math.inf:
         raise InputError(f"the weight of reranking must be 0 or more, not {weight}.")
     texts = [[hypothesis.text for hypothesis in beam] for beam in beams]

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from vmt_fairseq.data.arguments import Video, as_number, as_sentences, as_videos
 from vmt_fairseq.data.prepared import MANIFEST, PreparedData
 from vmt_fairseq.data.text.form import refuse_subword_marks
 from vmt_fairseq.data.text.languages import join_parts
@@ -50,6 +51,7 @@ class Translator:
     >>> translator.translate(["A dog runs."], beam=10)
 
     Input is raw text. Output has the data's form: lower-cased and tokenised if `tokenized` is set.
+    Sentences and videos come in any sequence, iterator or tensor, and are paired by position.
     """
 
     def __init__(
@@ -105,18 +107,18 @@ class Translator:
         prepared = data if isinstance(data, PreparedData) else PreparedData(Path(data))
         return cls(prepared, paths, cpu=cpu, reverse=reverse, check_chance=check_chance)
 
-    def translate(self, lines: Sequence[str], **options: Any) -> list[str]:
+    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """Each line's best translation. It takes `videos`, `rerank`, `beam` and all of `nbest`."""
         return [best.text for [best] in self.nbest(lines, 1, **options)]
 
     def nbest(
         self,
-        lines: Sequence[str],
+        lines: Iterable[str],
         count: int,
         *,
-        videos: LineVideos | None = None,
+        videos: Iterable[Video] | None = None,
         rerank: Matcher | None = None,
-        rerank_videos: LineVideos | None = None,
+        rerank_videos: Iterable[Video] | None = None,
         rerank_weight: float | None = None,
         check_matcher: bool = True,
         formed: bool = False,
@@ -134,17 +136,24 @@ class Translator:
         An empty line stays empty. An overlong one is translated in parts, with their mean score.
         """
         search = search or (Search(beam=RERANKING_BEAM) if rerank else Search())
-        search = dataclasses.replace(search, **settings)
+        search = _with_settings(search, settings)
+        count = as_number(count, "count", int)
         # fairseq narrows a beam that is wider than the dictionary.
         width = min(search.beam, len(self.ensemble.sides.target) - 1)
         if not 1 <= count <= width:
             raise InputError(f"--nbest is at most {width} with this beam and dictionary.")
-        lines = self._formed(lines, self.source_lang, formed)
-        rerank_videos = videos if rerank_videos is None else rerank_videos
-        _check_count(lines, videos=videos, rerank_videos=rerank_videos)
-        self.ensemble.check_videos(videos)
-        if rerank:
+        lines = self._formed(lines, "lines", self.source_lang, formed)
+        videos = _videos_for(lines, videos, "videos")
+        rerank_videos = _videos_for(lines, rerank_videos, "rerank_videos")
+        self._check_videos(videos, reranked=rerank is not None and rerank_videos is None)
+        if rerank is not None:
+            rerank_videos = videos if rerank_videos is None else rerank_videos
             self._check_matcher(rerank, rerank_videos)
+        elif rerank_videos is not None or rerank_weight is not None:
+            raise InputError(
+                "the weight and the videos of reranking need a matcher: --rerank, or rerank= in "
+                "Python."
+            )
 
         line_of_part, sources = self._parts(lines)
         beams = self._search(sources, line_of_part, videos, search, width if rerank else count)
@@ -166,19 +175,21 @@ class Translator:
 
     def score(
         self,
-        lines: Sequence[str],
-        targets: Sequence[str],
+        lines: Iterable[str],
+        targets: Iterable[str],
         *,
-        videos: LineVideos | None = None,
+        videos: Iterable[Video] | None = None,
         formed: bool = False,
         search: Search | None = None,
     ) -> list[TargetScore]:
         """How probable the model finds each target, as the translation of its line."""
         ensemble = self.ensemble
-        sources = self._encoded(self._formed(lines, self.source_lang, formed))
-        wanted = ensemble.encode_targets(self._formed(targets, self.target_lang, formed))
-        _check_count(lines, targets=targets, videos=videos)
-        ensemble.check_videos(videos)
+        lines = self._formed(lines, "lines", self.source_lang, formed)
+        targets = self._formed(targets, "targets", self.target_lang, formed)
+        _check_count(lines, targets, "targets")
+        videos = _videos_for(lines, videos, "videos")
+        self._check_videos(videos)
+        sources, wanted = self._encoded(lines), ensemble.encode_targets(targets)
         for name, rows, room in (
             ("lines", sources, ensemble.source_room),
             ("targets", wanted, ensemble.target_room),
@@ -205,14 +216,15 @@ class Translator:
         lines.tokens = self.ensemble.stored_sources(name)
         return lines
 
-    def ordinary_text(self, translations: Sequence[str]) -> list[str]:
+    def ordinary_text(self, translations: Iterable[str]) -> list[str]:
         """Translations for people to read: detokenised, and each sentence with a capital."""
-        return self.target_form.undo(translations, self.target_lang)
+        return self.target_form.undo(as_sentences(translations, "translations"), self.target_lang)
 
-    def _formed(self, lines: Sequence[str], lang: str, formed: bool) -> Sequence[str]:
-        if isinstance(lines, str):
-            raise InputError("give a list of sentences, not one string.")
-        if formed or isinstance(lines, SplitLines):
+    def _formed(self, lines: Iterable[str], name: str, lang: str, formed: bool) -> Sequence[str]:
+        if isinstance(lines, SplitLines):
+            return lines
+        lines = as_sentences(lines, name)
+        if formed:
             return lines
         refuse_subword_marks(lines, f"the {lang} text")
         return self.data.manifest.to_form(lines, lang)
@@ -222,7 +234,17 @@ class Translator:
             lines.tokens if isinstance(lines, SplitLines) else self.ensemble.encode_sources(lines)
         )
 
+    def _check_videos(self, videos: LineVideos | None, *, reranked: bool = False) -> None:
+        if videos is not None and not (self.reads_video or reranked):
+            raise InputError(
+                "this model reads no video, so videos= would change nothing. Leave it out, or "
+                "let a matcher see the videos: translate(..., rerank=matcher)."
+            )
+        self.ensemble.check_videos(videos)
+
     def _check_matcher(self, matcher: Matcher, videos: LineVideos | None) -> None:
+        if not isinstance(matcher, Matcher):
+            raise InputError(f"rerank= takes what Matcher.load returns, not {matcher!r}.")
         if videos is None:
             raise InputError("reranking needs the video of each line, as videos=.")
         matcher.check_text(self.target_lang, tokenized=self.target_form)
@@ -290,12 +312,29 @@ class Translator:
         ]
 
 
-def _check_count(lines: Sequence[str], **others: Sequence[Any] | None) -> None:
-    for name, other in others.items():
-        if other is not None and len(other) != len(lines):
-            raise InputError(
-                f"there are {len(lines):,} lines, but {len(other):,} {name}. Give one a line."
-            )
+def _with_settings(search: Search, settings: dict[str, Any]) -> Search:
+    kinds: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Search)}
+    if unknown := [name for name in settings if name not in kinds]:
+        raise InputError(f"there is no option {unknown[0]}=. A search takes {', '.join(kinds)}.")
+    numbers = {name: as_number(value, name, kinds[name]) for name, value in settings.items()}
+    return dataclasses.replace(search, **numbers)
+
+
+def _videos_for(
+    lines: Sequence[str], videos: Iterable[Video] | None, name: str
+) -> LineVideos | None:
+    if videos is None:
+        return None
+    videos = as_videos(videos, name)
+    _check_count(lines, videos, name)
+    return videos
+
+
+def _check_count(lines: Sequence[str], others: Sequence[Any], name: str) -> None:
+    if len(others) != len(lines):
+        raise InputError(
+            f"there are {len(lines):,} lines, but {len(others):,} {name}. Give one a line."
+        )
 
 
 def _joined(parts: Sequence[Hypothesis]) -> Hypothesis:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from vmt_fairseq.data.arguments import Video, as_sentence_lists, as_sentences, as_videos, each_video
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.features.store import FeatureStore
@@ -31,7 +32,8 @@ class Matcher(ABC):
 
     Sentences are raw text, unless `tokenized` says that they are lower-cased and Moses-tokenised.
     `lang` is needed only by a matcher that was trained here on several languages. A video is an
-    array of shape (segments, dim), as a `FeatureStore` gives it.
+    array of shape (segments, dim), as a `FeatureStore` gives it. Sentences and videos come in any
+    sequence, iterator or tensor, and are paired by position.
 
     A matcher is no torch module, so that no trainer can wrap, cast or save it.
     """
@@ -93,9 +95,12 @@ class Matcher(ABC):
         """Unit vectors in float32 for (videos, segments, dim), which is padded with zeros."""
 
     def embed_texts(
-        self, texts: Sequence[str], *, lang: str | None = None, tokenized: Tokenized = False
+        self, texts: Iterable[str], *, lang: str | None = None, tokenized: Tokenized = False
     ) -> Tensor:
         """A unit vector for each of one or more sentences."""
+        texts = as_sentences(texts, "texts")
+        if not texts:
+            raise InputError("embed_texts needs at least one sentence.")
         self.check_text(lang, tokenized=tokenized)
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             parts = (texts[part] for part in _batches(len(texts), BATCH, "embedding sentences"))
@@ -106,39 +111,50 @@ class Matcher(ABC):
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             return self._embed_padded(upload(batch.features, self.device), batch.segment_counts)
 
-    def embed_videos(self, videos: Iterable[np.ndarray]) -> Tensor:
+    def embed_videos(self, videos: Iterable[Video]) -> Tensor:
         """A unit vector for each of one or more videos. Only a batch is in memory at a time."""
-        numbered = enumerate(tqdm(videos, "embedding videos", delay=3, leave=False))
-        parts = groupby(numbered, key=lambda each: each[0] // BATCH)
-        dim = self.feature_kind.dim
-        batches = (VideoBatch.of([video for _, video in part], dim) for _, part in parts)
-        return torch.cat([self.embed_batch(batch) for batch in batches])
+        arrays = iter(tqdm(each_video(videos, "videos"), "embedding videos", delay=3, leave=False))
+        vectors = []
+        while part := list(islice(arrays, BATCH)):
+            if any(video is None for video in part):
+                raise InputError("None has no vector. Give embed_videos only videos that exist.")
+            vectors.append(self.embed_batch(VideoBatch.of(part, self.feature_kind.dim)))
+        if not vectors:
+            raise InputError("embed_videos needs at least one video.")
+        return torch.cat(vectors)
 
     def similarity(
         self,
-        texts: Sequence[str],
-        videos: Sequence[np.ndarray | None],
+        texts: Iterable[str],
+        videos: Iterable[Video],
         *,
         lang: str | None = None,
         tokenized: Tokenized = False,
     ) -> np.ndarray:
         """The cosine of each sentence and its video; NaN where the video is None."""
-        if isinstance(texts, str) or len(texts) != len(videos):
-            raise InputError("similarity needs a list of sentences, and one video for each.")
         groups = self.group_similarity(
-            [[text] for text in texts], videos, lang=lang, tokenized=tokenized
+            [[text] for text in as_sentences(texts, "texts")],
+            videos,
+            lang=lang,
+            tokenized=tokenized,
         )
         return np.array([cosine for [cosine] in groups], dtype=np.float32)
 
     def group_similarity(
         self,
-        groups: Sequence[Sequence[str]],
-        videos: Sequence[np.ndarray | None],
+        groups: Iterable[Iterable[str]],
+        videos: Iterable[Video],
         *,
         lang: str | None = None,
         tokenized: Tokenized = False,
     ) -> list[np.ndarray]:
         """As `similarity`, with several sentences for each video, such as a beam's."""
+        groups, videos = as_sentence_lists(groups, "groups"), as_videos(videos, "videos")
+        if len(groups) != len(videos):
+            raise InputError(
+                f"there are {len(groups):,} sentences or groups, but {len(videos):,} videos. "
+                "Give one video for each."
+            )
         cosines = [np.full(len(group), np.nan, dtype=np.float32) for group in groups]
         size = max(1, BATCH // max([1, *map(len, groups)]))
         for part in _batches(len(groups), size, "matching"):
