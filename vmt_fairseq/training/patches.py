@@ -21,6 +21,7 @@ from vmt_fairseq.training import (
     launch,
     loaders,
     mixed_precision,
+    overwriting,
     resuming,
     saving,
     speed,
@@ -209,6 +210,14 @@ PATCHES = (
         Hosts.BOTH,
         "checkpoint_best.pt can be worse than the model that fine-tuning began with.",
         "test_the_start_competes_once_for_the_best_checkpoint",
+    ),
+    Patch(
+        "fairseq.checkpoint_utils:load_checkpoint",
+        overwriting.refuse_overwriting_inputs,
+        Job.TRAINING,
+        Hosts.BOTH,
+        "A fine-tuning that saves into the folder of its start replaces or deletes that start.",
+        "test_a_new_run_never_saves_over_its_start",
     ),
     Patch(
         "fairseq.trainer:Trainer.__init__",

@@ -106,7 +106,7 @@ def checkpoint_to_load(checkpoint: Any) -> Path | None:
     """The file that fairseq will start from, given its checkpoint settings."""
     if checkpoint.restore_file != "checkpoint_last.pt":
         # Job scripts name a file here that exists only from the second launch on.
-        restore = Path(checkpoint.restore_file)
+        restore = Path(checkpoint.restore_file.replace(".pt", f"{checkpoint.checkpoint_suffix}.pt"))
         return restore if restore.is_file() else None
     if _last(checkpoint).exists():
         return _last(checkpoint)

@@ -1,0 +1,49 @@
+"""Refuses a training that would replace or delete a checkpoint that it reads."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from vmt_fairseq.errors import InputError
+from vmt_fairseq.training.starting_point import checkpoint_to_load
+
+#: The names that fairseq saves under, and deletes under its --keep options, before any suffix.
+_SAVED_NAME = r"checkpoint(\d+|_\d+_\d+|_best|_last|\.best_.+)"
+
+
+def refuse_overwriting_inputs(load: Any, cfg: Any, trainer: Any, **options: Any) -> Any:
+    """Wraps the loading of the checkpoint that training begins with."""
+    inputs = {
+        "the checkpoint that this training starts from": _start_of_new_run(cfg),
+        "the matcher": getattr(trainer.cfg.criterion, "matcher_path", None),
+    }
+    for role, path in inputs.items():
+        if cfg.no_save or not path or not Path(path).exists():
+            continue
+        if saved := _as_saved(Path(path), cfg):
+            raise InputError(
+                f"{path} is {role}, but training replaces or deletes files such as {saved}. "
+                "Choose another --save-dir."
+            )
+    return load(cfg, trainer, **options)
+
+
+def _start_of_new_run(cfg: Any) -> str | Path | None:
+    """None for a run that only resumes, whose checkpoints are its own to replace."""
+    if cfg.finetune_from_model:
+        return cfg.finetune_from_model
+    start = checkpoint_to_load(cfg)
+    # Either option makes fairseq forget the best score, so a worse model becomes the best.
+    forgets_best = cfg.reset_optimizer or cfg.reset_meters
+    # Epochs are then counted from 1 again, and reach the number in the start's name.
+    renumbers = cfg.reset_dataloader and start and not start.name.startswith("checkpoint_last")
+    return start if forgets_best or renumbers else None
+
+
+def _as_saved(path: Path, cfg: Any) -> Path | None:
+    """The file among the save folder's checkpoints that is `path`, through any links."""
+    saved_name = re.compile(rf"{_SAVED_NAME}{re.escape(cfg.checkpoint_suffix)}\.pt")
+    for file in Path(cfg.save_dir).glob("*.pt"):
+        if saved_name.fullmatch(file.name) and file.exists() and file.samefile(path):
+            return file
+    return None
