@@ -1,11 +1,13 @@
 """Checkpoints of older fairseq, and settings that would act when they are read."""
 
 import collections
+import threading
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from fairseq import models
+from fairseq import checkpoint_utils, models
 from fairseq.dataclass.configs import CheckpointConfig
 from fairseq.logging import meters
 from omegaconf import OmegaConf
@@ -14,7 +16,7 @@ from tests import toy
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models import translator  # noqa: F401  (registers the architecture)
 from vmt_fairseq.models.checkpoint import load_checkpoint
-from vmt_fairseq.models.safe_loading import read_safely
+from vmt_fairseq.models.safe_loading import read_safely, with_safe_reading
 
 
 @pytest.fixture
@@ -42,6 +44,27 @@ def test_fairseq_0_9_loads_without_its_meters(saved, tmp_path):
     state = load_checkpoint(save_as_fairseq_0_9(saved, tmp_path / "old.pt"))
     torch.testing.assert_close(state["model"], saved["model"], rtol=0, atol=0, equal_nan=True)
     assert state["cfg"].model.decoder_layers == 2 and "train_meters" not in state["extra_state"]
+
+
+def test_threads_load_at_once_and_leave_torch_as_it_was(saved, tmp_path):
+    path, own_load = save_as_fairseq_0_9(saved, tmp_path / "old.pt"), torch.load
+    with ThreadPoolExecutor(2) as threads:
+        states = list(threads.map(load_checkpoint, [path] * 4))
+    assert all(state["model"].keys() == saved["model"].keys() for state in states)
+    assert torch.load is own_load and checkpoint_utils.torch is torch
+
+
+def test_another_thread_keeps_torchs_own_load_meanwhile(tmp_path):
+    torch.save({"cfg": "${mine}"}, tmp_path / "own.pt")
+    found = []
+
+    def load_elsewhere():
+        thread = threading.Thread(target=lambda: found.append(torch.load(tmp_path / "own.pt")))
+        thread.start()
+        thread.join()
+
+    with_safe_reading(load_elsewhere)
+    assert found == [{"cfg": "${mine}"}]
 
 
 def test_an_old_checkpoint_of_another_plugin_names_what_is_missing(saved, tmp_path):

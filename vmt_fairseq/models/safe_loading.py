@@ -4,15 +4,17 @@ import ast
 import itertools
 import pickle
 import re
+import threading
 import zipfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 from unittest import mock
 
 import torch
+from fairseq import checkpoint_utils
 from torch import serialization
 
 from vmt_fairseq import compat
@@ -35,6 +37,9 @@ _OLD_CLASSES = {
 _CONFIG_CLASS = re.compile(r"(vmt_)?fairseq\.[\w.]+Config")
 _REFERENCE = re.compile(r"\$\{(\w+(?:\.\w+)*)\}")
 _NOT_PYTHON = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
+# Loading changes state that all threads share, and then restores it: torch's list of safe classes,
+# the reader that fairseq calls and, in fairseq's own code, a function of an older omegaconf.
+_LOADING = threading.RLock()
 
 
 class _StandIn:
@@ -44,19 +49,30 @@ class _StandIn:
         pass
 
 
+class _TorchWithReader:
+    """torch as fairseq's loader sees it. The rest of the program keeps the real `torch.load`."""
+
+    def __init__(self, read: Callable[..., Any]) -> None:
+        self.load = read
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+
 def _empty_dict(*_: Any) -> dict[Any, Any]:
     return {}
 
 
 def read_safely(file: str | Path | IO[bytes], **options: Any) -> Any:
     """`torch.load`, with the settings as plain values that neither omegaconf nor `eval` acts on."""
-    compat.allow_fairseq_checkpoints()
     options |= {"map_location": "cpu", "weights_only": True}
-    try:
-        state = serialization.load(file, **options)
-    except pickle.UnpicklingError:
-        with serialization.safe_globals(_stand_ins(file)):
-            state = serialization.load(_rewound(file), **options)
+    with _LOADING:
+        compat.allow_fairseq_checkpoints()
+        try:
+            state = serialization.load(file, **options)
+        except pickle.UnpicklingError:
+            with serialization.safe_globals(_stand_ins(file)):
+                state = serialization.load(_rewound(file), **options)
     if isinstance(state, dict):
         for key in state.keys() & {"args", "cfg"}:
             plain = _plain(state[key], itertools.count())
@@ -73,8 +89,12 @@ def with_safe_reading(load: Any, *args: Any, lazily: bool = False, **kwargs: Any
         mapped = lazily and zipfile.is_zipfile(file.name)
         return read_safely(file.name, mmap=True) if mapped else read_safely(file)
 
-    with mock.patch.object(torch, "load", read):
-        return load(*args, **kwargs)
+    with _LOADING:
+        # Under the plugin, `load` comes through here again, and must keep the caller's reader.
+        if isinstance(checkpoint_utils.torch, _TorchWithReader):
+            return load(*args, **kwargs)
+        with mock.patch.object(checkpoint_utils, "torch", _TorchWithReader(read)):
+            return load(*args, **kwargs)
 
 
 def _rewound(file: Any) -> Any:
