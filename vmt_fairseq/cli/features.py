@@ -39,6 +39,9 @@ def add_command(commands: Any) -> None:
         help="the id of each row of an array, one a line with no header; once for each array",
     )
     row_names.add_argument(
+        "--ids-key", metavar="NAME", help="the list of ids to take from a file of several"
+    )
+    row_names.add_argument(
         "--split",
         action="append",
         default=[],
@@ -72,6 +75,7 @@ def _import(args: argparse.Namespace) -> None:
         id_files=args.ids,
         splits=args.split,
         key=args.key,
+        ids_key=args.ids_key,
         drop_zero=args.drop_zero,
         overwrite=args.overwrite,
     )

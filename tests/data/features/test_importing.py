@@ -214,6 +214,95 @@ def test_arrays_without_ids_are_joined_by_row_within_their_split():
     assert imported("x.npy", "--split", "test1")["test1-row1-of-3"] == [[12, 13, 14, 15]]
 
 
+def refusal(capsys, *arguments):
+    assert main(["features", "import", *arguments, "--out", "no.h5"]) == 1
+    assert not Path("no.h5").exists()
+    return capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["train.npz", "train.pt", "train.hdf5"])
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"image_ids": np.array([8, 7]), "filenames": ["b.jpg", "a.jpg"]},
+        {"image_ids": np.array([8, 7, 6])},
+        {"image_ids": np.array([[8], [7]])},
+        {"index": np.array([8, 7])},
+    ],
+)
+def test_rows_are_not_joined_by_number_past_lists_that_may_be_ids(name, lists, capsys):
+    save(name, {"x": ROWS, **lists})
+    assert "--ids-key" in refusal(capsys, name, "--key", "x")
+    assert "train-row1-of-2" in imported(name, "--key", "x", "--split", "train")
+    first, ids = next(iter(lists.items()))
+    if len(ids) == len(ROWS):
+        assert imported(name, "--ids-key", first) == {"8": ROWS[0].tolist(), "7": ROWS[1].tolist()}
+    else:
+        assert "has 2 rows" in refusal(capsys, name, "--ids-key", first)
+    assert "no list of ids 'typo'" in refusal(capsys, name, "--key", "x", "--ids-key", "typo")
+
+
+@pytest.mark.parametrize(
+    ("key", "other", "own_ids", "other_ids"),
+    [
+        ("val", "train", "valid_ids", "train_ids"),
+        ("val/feats", "train/feats", "val/ids", "train/ids"),
+        ("right", "left", "right_ids", "left_ids"),
+    ],
+)
+def test_an_array_never_takes_anothers_ids(key, other, own_ids, other_ids, capsys):
+    arrays = {other: ROWS + 1, key: ROWS, other_ids: np.array([1, 2])}
+    assert "--ids-key" in refusal(capsys, save("all.h5", arrays), "--key", key)
+    save("all.h5", arrays | {own_ids: np.array([8, 7])})
+    assert imported("all.h5", "--key", key) == {"8": ROWS[0].tolist(), "7": ROWS[1].tolist()}
+
+
+@pytest.mark.parametrize("arrays", [{"train": ROWS, "ids": ["a", "b"]}, {"train_ids": ["a", "b"]}])
+def test_ids_that_may_be_of_another_split_are_not_taken(arrays, capsys):
+    assert "--ids-key" in refusal(capsys, save("all.npz", {"val": ROWS, **arrays}), "--key", "val")
+
+
+def test_a_note_beside_the_features_is_no_list_of_ids():
+    torch.save({"x": torch.tensor(ROWS), "backbone": "b4"}, "val.pt")
+    assert list(imported("val.pt", "--key", "x")) == ["valid-row1-of-2", "valid-row2-of-2"]
+
+
+def test_ids_go_to_arrays_only_in_an_order_that_the_user_gave(tmp_path, capsys):
+    folder = folder_of(tmp_path, {"val": ROWS, "test": ROWS + 1})
+    Path("val.txt").write_text("a\nb\n")
+    Path("test.txt").write_text("c\nd\n")
+    val, test = str(folder / "val.npy"), str(folder / "test.npy")
+    ids = ["--ids", "val.txt", "--ids", "test.txt"]
+    for options in ids, ["--split", "valid", "--split", "test"]:
+        for source in str(folder), save("all.npz", {"test": ROWS + 1, "val": ROWS}):
+            assert "one by one" in refusal(capsys, source, *options)
+        assert "same order" in refusal(capsys, test, val, *options)
+    assert imported(val, test, *ids)["a"] == ROWS[0].tolist()
+    assert imported(folder)["valid-row1-of-2"] == ROWS[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        ("test_2017_flickr", None),
+        ("test_mscoco", None),
+        ("val_2017", None),
+        ("train-resnet50 test_2016_flickr-resnet50", None),
+        ("test_features", {"test"}),
+        ("test2017-resnet50", {"test2017"}),
+        ("train-resnet50-2048 test-resnet50-2048", {"train", "test"}),
+    ],
+)
+def test_a_name_gives_the_split_only_if_it_can_mean_no_other(names, splits, capsys):
+    files = [f"{name}.npy" for name in names.split()]
+    for file in files:
+        np.save(file, ROWS)
+    if splits:
+        assert {video.split("-")[0] for video in imported(*files)} == splits
+    else:
+        assert "--split" in refusal(capsys, *files)
+
+
 def test_a_number_after_a_file_name_is_dropped_as_prepare_drops_it(tmp_path):
     assert list(import_array(tmp_path, ROWS, b"a.jpg#367178\nb.jpg#12\n")) == ["a.jpg", "b.jpg"]
 

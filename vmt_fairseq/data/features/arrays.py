@@ -149,7 +149,8 @@ class _TorchArray(Array):
 
     def __init__(self, content: Any, name: str) -> None:
         self._content, self._name = content, name
-        if isinstance(content, Sequence):
+        # A note such as the backbone's name is no list of one-letter ids.
+        if isinstance(content, Sequence) and not isinstance(content, str | bytes):
             self.holds_text = all(isinstance(item, str) for item in content)
             self.shape = (len(content), *getattr(next(iter(content), None), "shape", ()))
         else:
@@ -170,7 +171,7 @@ class _TorchArray(Array):
             raise InputError(f"{self._name} is not a plain tensor ({error}).") from error
 
     def read(self) -> np.ndarray:
-        if not isinstance(self._content, Sequence):
+        if not (self.shape and isinstance(self._content, Sequence)):
             return self._to_numpy(self._content)
         rows = list(self.rows())
         if len({row.shape for row in rows}) > 1:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from vmt_fairseq.data.features.layouts import Rows, Videos, find_videos
 from vmt_fairseq.data.features.sources import refuse_repeated
+from vmt_fairseq.data.features.split_names import split_in
 from vmt_fairseq.data.features.writing import Entry, write_features
 from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.files import refuse_replacing_input
@@ -24,16 +25,22 @@ def import_features(
     id_files: Sequence[Path] = (),
     splits: Sequence[str] = (),
     key: str | None = None,
+    ids_key: str | None = None,
     drop_zero: bool = False,
     overwrite: bool = False,
 ) -> int:
     """Write the videos of all `paths` to `out`, and count them.
 
-    The nth array that has a row for each video takes the nth of `id_files`, or is joined by row
-    with the nth of `splits`, or else with the split that its name mentions.
+    The nth array that has a row for each video and no ids takes the nth of `id_files`, or is
+    joined by row with the nth of `splits`, or else with the split that its name mentions.
     """
     with ExitStack() as opened:
-        found = [each for path in paths for each in find_videos(path, key=key, opened=opened)]
+        found: list[Videos | Rows] = []
+        for path in paths:
+            held = find_videos(path, key=key, ids_key=ids_key, opened=opened)
+            if id_files or splits:
+                _refuse_unordered(path, held)
+            found += held
         sources = _name_rows(found, id_files, splits)
         files = [file for source in sources for file in source.files or [source.path]]
         refuse_replacing_input(out, [*files, *id_files])
@@ -53,6 +60,16 @@ def import_features(
             )
 
 
+def _refuse_unordered(path: Path, held: Sequence[Videos | Rows]) -> None:
+    """Options go to arrays in the order of the command line, which gives none within a source."""
+    arrays = [each for each in held if isinstance(each, Rows)]
+    if len(arrays) > 1:
+        raise InputError(
+            f"{path} holds several arrays ({name_some(arrays)}), so it is unclear which --ids or "
+            "--split goes with which. Name the files one by one, or pick an array with --key."
+        )
+
+
 def _name_rows(
     found: Sequence[Videos | Rows], id_files: Sequence[Path], splits: Sequence[str]
 ) -> list[Videos]:
@@ -64,14 +81,28 @@ def _name_rows(
                 f"and no ids. Give each its own {option}, in the same order. Pick one of a file's "
                 "several arrays with --key."
             )
+    _refuse_swapped(arrays, [file.stem for file in id_files] or splits)
     unused_files, unused_splits = iter(id_files), iter(splits)
 
     def named(rows: Rows) -> Videos:
         if id_files:
             return rows.with_ids_from(next(unused_files))
-        return rows.joined_by_row(next(unused_splits, None))
+        return rows.joined_by_row(next(unused_splits, None) or rows.split_by_name(arrays))
 
     return [named(each) if isinstance(each, Rows) else each for each in found]
+
+
+def _refuse_swapped(arrays: Sequence[Rows], given: Sequence[str]) -> None:
+    """A shell lists `*.npy` as test, train and val, whatever the order of the options."""
+    splits = [split_in(rows.name) for rows in arrays]
+    for rows, own, name in zip(arrays, splits, given, strict=False):
+        named = split_in(name)
+        if own and named and named != own and named in splits:
+            raise InputError(
+                f"{rows} would go with {name!r}, which by its name belongs to "
+                f"{arrays[splits.index(named)]}. Give the arrays and their --ids or --split in the "
+                "same order. If this is meant, import each array on its own."
+            )
 
 
 def _refuse_mixed_kinds(sources: Sequence[Videos]) -> None:

@@ -1,16 +1,17 @@
 """Telling which videos a file or a folder holds: one for each array, or one for each row."""
 
 import logging
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from vmt_fairseq.data.features.arrays import ARRAY_SUFFIXES, UNNAMED, Array, open_arrays
+from vmt_fairseq.data.features.id_lists import holds_ids, may_hold_ids, own_id_list, read_id_list
 from vmt_fairseq.data.features.sources import files_by_id
+from vmt_fairseq.data.features.split_names import are_splits, splits_in, sure_split
 from vmt_fairseq.data.features.store import ExtractionRecord, FeatureStore, refuse_too_large
 from vmt_fairseq.data.features.writing import Entry, read_entries
 from vmt_fairseq.data.ids import clean_id, row_id
@@ -19,8 +20,6 @@ from vmt_fairseq.files import read_lines
 
 logger = logging.getLogger(__name__)
 
-_SPLIT_WORD = re.compile(r"(train)(?:ing)?|(val)(?:id(?:ation)?)?|(dev)|(test\d*)")
-_NAME_OF_IDS = re.compile(r"(\w+_|image|img|video|clip)?ids?", re.IGNORECASE)
 # Among thousands of videos, one's own id may well look like the name of a list of ids.
 _MAX_ARRAYS_BESIDE_IDS = 16
 
@@ -45,6 +44,8 @@ class Rows:
     path: Path
     key: str
     array: Array
+    #: The file's other arrays that may be ids, though none is surely this array's.
+    lists: Mapping[str, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.array.shape) < 2:
@@ -55,6 +56,11 @@ class Rows:
 
     def __str__(self) -> str:
         return str(self.path) if self.key == UNNAMED else f"{self.path}: {self.key!r}"
+
+    @property
+    def name(self) -> str:
+        """The array's own name if that mentions a split, or else its file's."""
+        return self.key if splits_in(self.key) else self.path.stem
 
     def with_ids_from(self, id_file: Path) -> Videos:
         origins = []
@@ -72,17 +78,39 @@ class Rows:
             )
         return self.with_ids(origins)
 
-    def joined_by_row(self, split: str | None = None) -> Videos:
-        """Name the rows as `vmt prepare fairseq` names the pairs of `split`."""
-        split = split or _split_in(self.key) or _split_in(self.path.stem)
+    def with_stored_ids(self, name: str) -> Videos:
+        if name not in self.lists:
+            held = name_some(list(map(repr, self.lists))) or "none"
+            raise InputError(f"{self.path} has no list of ids {name!r}. Its lists: {held}.")
+        place, ids = f"{self.path}: {name!r}", self.lists[name]
         count = self.array.shape[0]
+        if ids.shape not in ((count,), (count, 1)):
+            raise InputError(f"{self} has {count:,} rows, but {place} has shape {ids.shape}.")
+        return self.with_ids(read_id_list(ids, place))
+
+    def split_by_name(self, beside: Sequence["Rows"]) -> str:
+        """The split to join by row with, where the user named neither ids nor a split."""
+        count = self.array.shape[0]
+        if self.lists:
+            lists = [f"{name!r} ({ids.shape[0]:,})" for name, ids in self.lists.items()]
+            raise InputError(
+                f"{self} has {count:,} rows, and it is unclear whether their ids are among "
+                f"{name_some(lists)}. Name the list with --ids-key NAME, give --ids FILE, or give "
+                "--split NAME if row n belongs to pair n of that split."
+            )
+        split = sure_split(self.name, (other.name for other in beside))
         if split is None:
             raise InputError(
-                f"{self} is one array of {count:,} rows, with no ids. Give them with --ids FILE, "
-                "or --split NAME if row n belongs to pair n of that split. If each file holds one "
-                "video, give their folder."
+                f"{self} is one array of {count:,} rows, with no ids, and its name leaves open "
+                "which split it is. Give the ids with --ids FILE, or --split NAME if row n belongs "
+                "to pair n of that split. If each file holds one video, give their folder."
             )
-        logger.info(f"{self}: no ids, so row n goes with pair n of the split {split!r}")
+        return split
+
+    def joined_by_row(self, split: str) -> Videos:
+        """Name the rows as `vmt prepare fairseq` names the pairs of `split`."""
+        count = self.array.shape[0]
+        logger.info(f"{self}: row n goes with pair n of the split {split!r}")
         return self.with_ids([(row_id(split, row + 1, count), str(self)) for row in range(count)])
 
     def with_ids(self, origins: list[tuple[str, str]]) -> Videos:
@@ -94,12 +122,17 @@ class Rows:
         return Videos(self.path, origins, read)
 
 
-def find_videos(path: Path, *, key: str | None, opened: ExitStack) -> Sequence[Videos | Rows]:
-    """What `path` holds. `key` picks one of a file's arrays. Files stay open in `opened`."""
+def find_videos(
+    path: Path, *, key: str | None, ids_key: str | None, opened: ExitStack
+) -> Sequence[Videos | Rows]:
+    """What `path` holds. Files stay open in `opened`.
+
+    `key` picks one of a file's arrays, and `ids_key` the list of its rows' ids.
+    """
     if not path.exists():
         raise InputError(f"there is no file or folder {path}.")
     if path.is_dir():
-        return _folder(path, key, opened)
+        return _folder(path, key, ids_key, opened)
     if path.suffix.lower() not in ARRAY_SUFFIXES:
         with FeatureStore(path) as store:
             if store.has_our_format or store.extraction:
@@ -107,17 +140,23 @@ def find_videos(path: Path, *, key: str | None, opened: ExitStack) -> Sequence[V
                 kind = store.extraction, store.backbone_names
                 return [Videos(path, origins, lambda: read_entries(path), *kind)]
     arrays = opened.enter_context(open_arrays(path))
-    few = arrays if len(arrays) <= _MAX_ARRAYS_BESIDE_IDS else {}
-    id_lists = [name for name, array in few.items() if _holds_ids(name, array)]
+    few = arrays if len(arrays) <= _MAX_ARRAYS_BESIDE_IDS or key or ids_key else {}
+    id_lists = [name for name, array in few.items() if name == ids_key or holds_ids(name, array)]
     others = {name: array for name, array in arrays.items() if name not in id_lists}
     if _is_one_array_of_rows(arrays) or key is not None or (id_lists and others):
-        rows = Rows(path, *_only_array(others or arrays, key, path))
-        fitting = [name for name in id_lists if arrays[name].shape == rows.array.shape[:1]]
-        if len(fitting) == 1:
-            return [rows.with_ids(_stored_ids(arrays[fitting[0]], f"{path}: {fitting[0]!r}"))]
-        return [rows]
-    if _are_splits(few):
-        return [Rows(path, name, array).joined_by_row() for name, array in arrays.items()]
+        name, array = _only_array(others or arrays, key, path)
+        lists = {
+            other: ids
+            for other, ids in arrays.items()
+            if other != name and may_hold_ids(other, ids)
+        }
+        rows = Rows(path, name, array, lists)
+        chosen = ids_key or own_id_list(name, arrays)
+        return [rows.with_stored_ids(chosen) if chosen else rows]
+    if ids_key is not None:
+        raise InputError(f"{path} has no list of ids {ids_key!r} beside an array of features.")
+    if are_splits(few):
+        return [Rows(path, name, array) for name, array in arrays.items()]
     if "arr_0" in arrays:
         raise InputError(f"the arrays of {path} have no names. Save each under its video's id.")
     places = {name: f"{path}: video {name!r}" for name in arrays}
@@ -130,12 +169,20 @@ def find_videos(path: Path, *, key: str | None, opened: ExitStack) -> Sequence[V
     return [Videos(path, origins, read)]
 
 
-def _folder(folder: Path, key: str | None, opened: ExitStack) -> Sequence[Videos | Rows]:
+def _folder(
+    folder: Path, key: str | None, ids_key: str | None, opened: ExitStack
+) -> Sequence[Videos | Rows]:
     files = files_by_id([folder], ARRAY_SUFFIXES, one_type=True)
-    if _are_splits(files):
+    if are_splits(files):
         return [
-            each for file in files.values() for each in find_videos(file, key=key, opened=opened)
+            each
+            for file in files.values()
+            for each in find_videos(file, key=key, ids_key=ids_key, opened=opened)
         ]
+    if ids_key is not None:
+        raise InputError(
+            f"each file of {folder} is read as one video. For --ids-key, name the files one by one."
+        )
 
     def read() -> Iterator[Entry]:
         for video_id, file in files.items():
@@ -144,20 +191,6 @@ def _folder(folder: Path, key: str | None, opened: ExitStack) -> Sequence[Videos
 
     origins = [(video_id, str(file)) for video_id, file in files.items()]
     return [Videos(folder, origins, read, files=list(files.values()))]
-
-
-def _split_in(name: str) -> str | None:
-    """The one split that a name such as `val-resnet50` mentions, as fairseq calls it."""
-    words = filter(None, map(_SPLIT_WORD.fullmatch, re.split(r"[^a-z0-9]+", name.lower())))
-    splits = {word[1] or word[4] or "valid" for word in words}
-    return splits.pop() if len(splits) == 1 else None
-
-
-def _are_splits(names: Collection[str]) -> bool:
-    """As `train_features` and `val_features` are, and the videos `train_1` and `val_1` are not."""
-    numbered = (re.search(r"(?<![a-z\d])\d", name.lower()) for name in names)
-    splits = {*map(_split_in, names)} - {None}
-    return 0 < len(splits) == len(names) and not any(numbered)
 
 
 def _is_one_array_of_rows(arrays: Mapping[str, Array]) -> bool:
@@ -175,23 +208,6 @@ def _only_array(arrays: Mapping[str, Array], key: str | None, path: Path) -> tup
         return next(iter(arrays.items()))
     held = name_some(list(map(repr, arrays))) or "nothing"
     raise InputError(f"{path} holds {held}. Name the array of features with --key.")
-
-
-def _holds_ids(name: str, array: Array) -> bool:
-    return len(array.shape) == 1 and (array.holds_text or bool(_NAME_OF_IDS.fullmatch(name)))
-
-
-def _stored_ids(array: Array, name: str) -> list[tuple[str, str]]:
-    refuse_too_large(array.shape, name=name)
-    origins = []
-    for row, value in enumerate(array.read().tolist()):
-        place = f"{name}, row {row}"
-        # `clean_id` refuses what bytes that are not UTF-8 turn into.
-        text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-        if not isinstance(text, str | int) or not (video_id := clean_id(str(text), place)):
-            raise InputError(f"{place}: {value!r} is no id. Store text or whole numbers.")
-        origins.append((video_id, place))
-    return origins
 
 
 def _whole_entry(video_id: str, array: Array, origin: str) -> Entry:
