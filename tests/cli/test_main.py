@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -28,6 +30,38 @@ def test_the_same_value_twice_and_a_second_command_line_are_fine():
     parser = build_parser()
     assert parser.parse_args(["average", "a", "--out", "b", "--out", "b"]).out.name == "b"
     assert parser.parse_args(["average", "a", "--out", "c"]).out.name == "c"
+
+
+def vmt_into(output, *argv, cwd, unbuffered=""):
+    (cwd / "text").write_text("a dog runs\n")
+    environment = {**os.environ, "PYTHONUNBUFFERED": unbuffered}
+    streams = {"stdout": output, "stderr": subprocess.PIPE, "text": True}
+    finished = subprocess.run([sys.executable, *argv], cwd=cwd, env=environment, **streams)
+    return finished.returncode, finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "unbuffered", "status"),
+    [("score text --ref text", "", 141), ("score text --ref text", "1", 141), ("--help", "", 0)],
+)
+def test_a_reader_that_has_left_is_no_error(tmp_path, command, unbuffered, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        argv = "-m", "vmt_fairseq", *command.split()
+        assert vmt_into(pipe, *argv, cwd=tmp_path, unbuffered=unbuffered) == (status, "")
+
+
+def test_any_other_broken_pipe_is_reported(monkeypatch, capsys):
+    def write_to_a_dead_worker(args):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer, "w") as pipe:
+            pipe.write("work")
+
+    monkeypatch.setattr("vmt_fairseq.cli.average._run", write_to_a_dead_worker)
+    assert main(["average", "a.pt", "--out", "mean.pt"]) == 1
+    assert "Broken pipe" in capsys.readouterr().err
 
 
 def terminated_while_writing():

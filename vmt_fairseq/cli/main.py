@@ -6,6 +6,7 @@ import gc
 import importlib
 import logging
 import os
+import select
 import signal
 import sys
 import threading
@@ -32,6 +33,7 @@ COMMANDS = (
     "export",
     "importing",
 )
+_STANDARD_OUTPUT = 1
 
 
 class _Formatter(logging.Formatter):
@@ -51,6 +53,24 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        status = _run(argv)
+        _flush_output()
+        return status
+    except (InputError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _output_has_no_reader():
+            # `head` has all that it wants. Other programs end as quietly, and with this status.
+            return 128 + signal.SIGPIPE
+        print(f"vmt: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("vmt: interrupted", file=sys.stderr)
+        return 130
+    finally:
+        _drop_unwritable_output()
+
+
+def _run(argv: Sequence[str] | None) -> int:
     args = build_parser().parse_args(argv)
     # At exit Python would spend half a second looking for garbage among torch's objects.
     atexit.register(gc.freeze)
@@ -58,17 +78,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(_Formatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("vmt_fairseq").setLevel(logging.INFO)
+    with _exit_when_terminated():
+        if "user_dir" in args:
+            _import_user_dir(args)
+        return args.run(args) or 0
+
+
+def _flush_output() -> None:
+    print(end="", flush=True)
+
+
+def _output_has_no_reader() -> bool:
+    """A pipe to a worker can break too, and that is an error."""
+    output = select.poll()
+    output.register(_STANDARD_OUTPUT, select.POLLERR | select.POLLHUP)
+    return bool(output.poll(0))
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try to write it again at exit, and print a warning."""
     try:
-        with _exit_when_terminated():
-            if "user_dir" in args:
-                _import_user_dir(args)
-            return args.run(args) or 0
-    except (InputError, OSError) as error:
-        print(f"vmt: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("vmt: interrupted", file=sys.stderr)
-        return 130
+        _flush_output()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _STANDARD_OUTPUT)
 
 
 def _import_user_dir(args: argparse.Namespace) -> None:
