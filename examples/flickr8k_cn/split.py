@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vmt_fairseq.data.corpora.caption_table import read_caption_table
 from vmt_fairseq.data.corpora.pair_table import read_pair_table
+from vmt_fairseq.data.corpora.tables import TableOptions
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import new_output, write_lines
 
@@ -13,11 +14,11 @@ HELD_OUT_PHOTOS = 100
 
 
 def split(root: Path, out: Path, other_photos: int | None) -> None:
-    table = read_pair_table(root / "parallel.tsv", "train", ("en", "zh"))
+    table = read_pair_table(root / "parallel.tsv", "train", ("en", "zh"), TableOptions())
     if table.ids is None:
         raise InputError(f"{root / 'parallel.tsv'} needs a column `id` that names the photos.")
     pairs = list(zip(table.ids, *table.sides, strict=True))
-    captions = read_caption_table(root / "captions.tsv", "zh")
+    captions = read_caption_table(root / "captions.tsv", "zh", TableOptions())
     photos = sorted({row[0] for row in pairs})
     others = sorted({row[0] for row in captions} - set(photos))
     chance = random.Random(0)

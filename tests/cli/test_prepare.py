@@ -109,6 +109,20 @@ def test_tables_give_named_test_sets_and_references_that_filtering_keeps(tmp_pat
     assert set(data.folder.iterdir()) - set(data.files) == {data.folder / "dropped.jsonl"}
 
 
+def test_columns_and_splits_settle_what_tables_leave_open(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    header = 'source,"Original, raw",German,Key,split\n'
+    (tmp_path / "t.csv").write_text(f"{header}web,A dog.,Ein Hund.,1,restval\n")
+    (tmp_path / "v.csv").write_text("en,de,id\nA cat.,Eine Katze.,2\n")
+    (tmp_path / "c.csv").write_text("Key,de,split\n2,Miau.,val\n3,Muh.,test\n4,Wau.,train\n")
+    command = "prepare table --train t.csv --valid v.csv --captions de=c.csv -s en -t de --out d"
+    answers = ["--columns", "en=Original, raw,id=Key", "--splits", "restval=train"]
+    assert main([*command.split(), *answers]) == 0
+    train, valid = (Split.read(PreparedData("d"), name) for name in ("train", "valid"))
+    assert train == Split(["A dog."], ["Ein Hund."], ["1"], {"de": [("4", "Wau.")]})
+    assert valid == Split(["A cat."], ["Eine Katze."], ["2"], {"de": [("2", "Miau.")]})
+
+
 @pytest.mark.parametrize(
     ("options", "changed", "message"),
     [
@@ -121,6 +135,9 @@ def test_tables_give_named_test_sets_and_references_that_filtering_keeps(tmp_pat
         (["--vocab-size", "100,5"], {}, "of the de training text. Raise --vocab-size"),
         (["--vocab-size", "8,000"], {}, "source,target"),
         (["--captions", "fr=more.csv"], {}, "use en or de"),
+        (["--captions", "de=more.csv", "--columns", "de=Dt"], {}, "no table has the heading `Dt`"),
+        (["--columns", "fr=French"], {}, "put one of en, de, id"),
+        (["--splits", "restval=trian"], {}, "name one of train, valid, test, none"),
         (["--like", "."], {}, "has no dict.en.txt"),
         ([], {"dev.de": "Ein Ba@@ ll.\n\n"}, "dev.de has @@ subword marks"),
         (["--test", "dev", "--test", "blind"], {}, "--test is given twice for `test`"),

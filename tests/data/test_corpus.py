@@ -80,7 +80,7 @@ def test_held_out_footage_is_kept_from_captions_and_named_among_pairs(pair, step
     check_shared_videos(splits)
     left_out, shared = caplog.messages
     assert left_out.startswith("2 captions are left out")
-    assert shared.endswith(f"{held_out} (overlaps {other})")
+    assert shared.endswith(f"{held_out.removesuffix('@1')} (overlaps {other})")
 
 
 @pytest.mark.parametrize("other", ["film_8_12", "film_0ms_3000ms", "film2_3_8", "film_9_4"])
@@ -95,7 +95,7 @@ def test_other_footage_goes_to_training(other, caplog):
 @pytest.mark.parametrize("step", [1, -1])
 def test_numbered_captions_of_one_video_are_named_across_splits(pair, step, caplog):
     held_out, other = pair[::step]
-    check_shared_videos(splits_of(train=[other], valid=[held_out]))
+    check_shared_videos(splits_of(train=[other], valid=[held_out, "c@7"]))
     assert "1 of the videos in valid also have pairs in train" in caplog.text
 
 

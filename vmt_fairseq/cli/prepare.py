@@ -12,15 +12,17 @@ from vmt_fairseq.errors import InputError
 
 if TYPE_CHECKING:
     from vmt_fairseq.data.corpora.preparing import Settings
+    from vmt_fairseq.data.corpora.tables import TableOptions
     from vmt_fairseq.data.corpus import CaptionRows, Split
     from vmt_fairseq.data.prepared import Manifest
     from vmt_fairseq.data.text.vocabulary import Segmenter
 
 Corpus = tuple[dict[str, "Split"], "CaptionRows"]
-Reader = Callable[[argparse.Namespace, tuple[str, str]], Corpus]
+Reader = Callable[[argparse.Namespace, "Settings"], Corpus]
 T = TypeVar("T")
 
 _MAX_VOCAB_SIZE = 1_000_000
+_COLUMN_ROLES = ("id", "start", "end", "split", "language", "source_lang", "target_lang")
 _NAMED = re.compile(r"([A-Za-z0-9][\w-]*)=(.+)", re.ASCII | re.DOTALL)
 
 
@@ -40,7 +42,7 @@ def add_command(commands: Any) -> None:
     _add_splits(text, "PREFIX")
     _add_text_options(text, _read_text)
 
-    table = corpora.add_parser("table", help="CSV, TSV or JSON Lines, with a column a language")
+    table = corpora.add_parser("table", help="CSV, TSV or JSON, with a column a language")
     _add_splits(table, "FILE")
     _add_text_options(table, _read_tables)
 
@@ -121,6 +123,33 @@ def _add_options(
     _add_named_files(parser, "--captions", "LANG", "rows of video id and untranslated caption")
     _add_named_files(parser, "--references", "SPLIT", "one more translation of a held-out split")
     parser.add_argument("--json", action="store_true", help="print the manifest as JSON")
+    _add_table_options(parser)
+
+
+def _add_table_options(parser: argparse.ArgumentParser) -> None:
+    tables = parser.add_argument_group("tables of pairs or captions")
+    tables.add_argument(
+        "--columns",
+        type=_assignments,
+        action="extend",
+        default=[],
+        metavar="ROLE=HEADING,...",
+        help=f"the column that holds a language's text, or one of {', '.join(_COLUMN_ROLES)}, "
+        "as in en=Original,id=Clip; `split=` means that there is no such column",
+    )
+    tables.add_argument(
+        "--splits",
+        type=_assignments,
+        action="extend",
+        default=[],
+        metavar="LABEL=SPLIT,...",
+        help="where rows go by their column `split`, as in restval=train,blank=none",
+    )
+    tables.add_argument(
+        "--quotes",
+        choices=("keep", "remove"),
+        help="whether quotes round a cell are part of its text, in tab-separated files",
+    )
 
 
 def _add_text_options(
@@ -175,6 +204,14 @@ def _named_file(kind: str, value: str) -> tuple[str, Path]:
     return name, Path(path).expanduser()
 
 
+def _assignments(value: str) -> list[tuple[str, str]]:
+    """The parts of `a=b,c=d`. A comma that no `NAME=` follows belongs to a value."""
+    parts = [part.partition("=") for part in re.split(",(?=[^,]*=)", value)]
+    if not all(name.strip() and sign for name, sign, _ in parts):
+        raise argparse.ArgumentTypeError(f"give NAME=VALUE, with commas between, not {value!r}")
+    return [(name.strip(), " ".join(text.split())) for name, _, text in parts]
+
+
 def _named(value: str) -> tuple[str | None, str]:
     """Split `NAME=FILE`, but not the name of a file that exists, such as `lang=de/test.csv`."""
     found = _NAMED.fullmatch(value)
@@ -209,39 +246,42 @@ def _given_splits(args: argparse.Namespace) -> dict[str, str]:
     return {"train": args.train, "valid": args.valid, **_unique("--test", _test_sets(args))}
 
 
-def _read_vatex(args: argparse.Namespace, langs: tuple[str, str]) -> Corpus:
+def _read_vatex(args: argparse.Namespace, settings: "Settings") -> Corpus:
     from vmt_fairseq.data.corpora.vatex import read_vatex
 
-    return read_vatex(_given_splits(args), langs, tokenized=args.tokenized)
+    return read_vatex(_given_splits(args), settings.langs, tokenized=args.tokenized)
 
 
-def _read_multi30k(args: argparse.Namespace, langs: tuple[str, str]) -> Corpus:
+def _read_multi30k(args: argparse.Namespace, settings: "Settings") -> Corpus:
     from vmt_fairseq.data.corpora.multi30k import read_multi30k
 
-    return read_multi30k(args.root, langs, tokenized=args.tokenized)
+    return read_multi30k(args.root, settings.langs, tokenized=args.tokenized)
 
 
-def _read_text(args: argparse.Namespace, langs: tuple[str, str]) -> Corpus:
+def _read_text(args: argparse.Namespace, settings: "Settings") -> Corpus:
     from vmt_fairseq.data.corpora.text_files import read_prefix
 
     given = _given_splits(args).items()
-    return {name: read_prefix(path, name, langs) for name, path in given}, {}
+    return {name: read_prefix(path, name, settings.langs) for name, path in given}, {}
 
 
-def _read_tables(args: argparse.Namespace, langs: tuple[str, str]) -> Corpus:
+def _read_tables(args: argparse.Namespace, settings: "Settings") -> Corpus:
     from vmt_fairseq.data.corpora.pair_table import read_pair_table
 
     given = _given_splits(args).items()
-    return {name: read_pair_table(Path(path), name, langs) for name, path in given}, {}
+    options = settings.table_options
+    return {
+        name: read_pair_table(Path(path), name, settings.langs, options) for name, path in given
+    }, {}
 
 
-def _read_subtitles(args: argparse.Namespace, langs: tuple[str, str]) -> Corpus:
+def _read_subtitles(args: argparse.Namespace, settings: "Settings") -> Corpus:
     from vmt_fairseq.data.corpora.subtitle_corpus import read_subtitle_corpus
 
     held_out = {"valid": args.valid} if args.valid else {}
     for name, video in _test_sets(args):
         held_out.setdefault(name, []).append(video)
-    return read_subtitle_corpus(args.folder, langs, held_out), {}
+    return read_subtitle_corpus(args.folder, settings.langs, held_out), {}
 
 
 def _subwords(args: argparse.Namespace, langs: tuple[str, str]) -> dict[str, "Segmenter"]:
@@ -260,6 +300,26 @@ def _subwords(args: argparse.Namespace, langs: tuple[str, str]) -> dict[str, "Se
     }
 
 
+def _table_options(args: argparse.Namespace, langs: tuple[str, str]) -> "TableOptions":
+    from vmt_fairseq.data.corpora.tables import TableOptions
+
+    columns: dict[str, list[str]] = {}
+    for role, heading in args.columns:
+        if role not in (*langs, *_COLUMN_ROLES, "video"):
+            known = ", ".join((*langs, *_COLUMN_ROLES))
+            raise InputError(f"--columns {role}={heading}: put one of {known} before the `=`.")
+        # `id` is also the code of Indonesian, where the videos' column needs its other name.
+        is_video = role == "id" and role not in langs
+        columns.setdefault("video" if is_video else role, []).append(heading)
+    test_sets = [name for name, _ in _test_sets(args)] if "test" in args else []
+    splits = {name.lower(): name for name in test_sets}
+    for label, name in args.splits:
+        if name not in (names := dict.fromkeys(("train", "valid", "test", *test_sets, "none"))):
+            raise InputError(f"--splits {label}={name}: name one of {', '.join(names)}.")
+        splits[label.lower()] = name
+    return TableOptions(columns, splits, args.quotes or "")
+
+
 def _settings(args: argparse.Namespace) -> "Settings":
     from vmt_fairseq.data.corpora.preparing import Settings
 
@@ -274,6 +334,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
         subwords=_subwords(args, langs),
         vocab_size=args.vocab_size,
         joint_vocab=args.joint_vocab,
+        table_options=_table_options(args, langs),
     )
 
 
@@ -282,7 +343,7 @@ def _run(read: Reader, args: argparse.Namespace) -> None:
 
     settings = _settings(args)
     raw = read not in (_read_vatex, _read_multi30k)
-    manifest = prepare(partial(read, args, settings.langs), settings, raw=raw)
+    manifest = prepare(partial(read, args, settings), settings, raw=raw)
     print(manifest.to_json() if args.json else _summary(manifest))
 
 

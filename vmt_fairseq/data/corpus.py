@@ -173,7 +173,7 @@ def check_shared_videos(splits: dict[str, Split]) -> None:
             continue
         shared = [
             video if video_key(other) == video_key(video) else f"{video} (overlaps {other})"
-            for video in distinct_videos(split.ids or ())
+            for video in distinct_videos(map(without_caption_number, split.ids or ()))
             if (other := training.overlapping(video, name))
         ]
         if shared:

@@ -1,70 +1,58 @@
 """Reading a split from a table with a column for each language."""
 
-import re
 from pathlib import Path
 
-from vmt_fairseq.data.corpora.tables import Header, Table, headed_table, split_rows
+from vmt_fairseq.data.corpora.table_files import headed_rows
+from vmt_fairseq.data.corpora.tables import LANGUAGE, SPLIT, Table, TableOptions
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.prepared import is_test_set
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.files import read_lines
 
-_SIDE_HEADINGS = (
-    "(source|src)( text| sentence)?",
-    "(target|tgt|ref|reference)s?( text| sentence)?",
-)
-_SPLIT_CELLS = {"train": "train(ing)?", "valid": "val|valid(ation)?|dev", "test": "test(ing)?"}
+_SIDES = ("(source|src)( text| sentence)?", "(target|tgt|ref|reference)s?( text| sentence)?")
 
 
-def read_pair_table(path: Path, name: str, langs: tuple[str, str]) -> Split:
+def read_pair_table(path: Path, name: str, langs: tuple[str, str], options: TableOptions) -> Split:
     """The raw text of the split `name`. Several target columns are several references."""
 
-    def columns(header: Header, side: int) -> list[int]:
-        return header.in_language(langs[side]) or header.named(_SIDE_HEADINGS[side])
+    def sides(table: Table) -> list[list[int]]:
+        # Beside `German`, a column `source` may well say where the sentences come from.
+        named = [table.in_language(lang) for lang in langs]
+        return named if any(named) else [table.named(side) for side in _SIDES]
 
-    def is_header(header: Header) -> bool:
-        return bool(columns(header, 0) and (columns(header, 1) or header.ids()))
+    def known(headings: list[str]) -> int:
+        table = Table(path, [("", headings)], options)
+        return sum(map(bool, [*sides(table), table.id_columns()]))
 
-    lines = read_lines(path)
-    table = headed_table(
-        path, lines, is_header, lambda header: bool(columns(header, 0))
-    ) or _one_column(path, lines)
-    sources, targets = columns(table.header, 0), columns(table.header, 1)
-    if len(sources) != 1 or sources[0] in targets or not (targets or is_test_set(name)):
+    if len(rows := headed_rows(path, known, options.quotes)) < 2:
         raise InputError(
-            f"{path} needs a header row, or JSON keys, with one column named `{langs[0]}` and "
-            f"one `{langs[1]}`. A column `id` gives the videos."
+            f"{path} needs a header with `{langs[0]}` and `{langs[1]}`, and rows below it. "
+            f"Name other headings with --columns {langs[0]}=HEADING,{langs[1]}=HEADING."
         )
-    ids = table.header.ids(besides=sources + targets)
-    if len(ids) > 1:
-        both = " and ".join(f"`{table.header.cells[column]}`" for column in ids)
-        raise InputError(f"{path}: {both} may each hold the ids. Name the right one `video_id`.")
+    table = Table(path, rows, options)
+    sources, targets = sides(table)
+    if len(sources) != 1 or sources[0] in targets:
+        raise table.unclear(langs[0], sources)
+    if not targets and (table.named(_SIDES[1]) or not is_test_set(name)):
+        raise table.unclear(langs[1])
     if name == "train" and len(targets) > 1:
         raise InputError(
             f"{path} has {len(targets)} columns of {langs[1]} text, but a training pair has one. "
-            "Give each translation a row of its own."
+            f"Give each a row of its own, or choose one with --columns {langs[1]}=HEADING."
         )
-    pattern = _SPLIT_CELLS.get(name, re.escape(name.lower()))
-    table = table.where(
-        "split", lambda cell: bool(re.fullmatch(pattern, cell.strip().lower())), name
-    )
-    if not table.rows:
-        raise InputError(f"{path} has no rows below its header.")
+    ids = table.column("video", table.id_columns(besides=sources + targets))
+    if known([rows[1][1][column] for column in sources + targets]) > 1:
+        raise InputError(f"{path}, {rows[1][0]} looks like a second header. Keep one of the two.")
+    table.keep_data(sources + targets, ids)
+    table.check_text(langs[0], sources, besides=targets)
+    table.check_text(langs[1], targets, besides=sources)
+    table.keep_language(langs[0], sources, "source_lang", f"(source|src) ?{LANGUAGE}")
+    table.keep_language(langs[1], targets, "target_lang", f"(target|tgt)? ?{LANGUAGE}")
+    split = table.column("split", table.named(SPLIT))
+    table.keep_where(split, lambda cell: table.split_of(cell) == name)
     source, *references = map(table.sentences, sources + targets)
     # A blind test set may keep its empty column.
     references = [lines for lines in references if any(lines)]
     if not any(source) or not (references or is_test_set(name)):
         raise InputError(f"{path} has no {langs[any(source)]} text. Fill that column.")
-    return Split(
-        source,
-        references[0] if references else None,
-        table.ids(ids[0]) if ids else None,
-        more_references=references[1:],
-    )
-
-
-def _one_column(path: Path, lines: list[str]) -> Table:
-    """What is left when no line is a header of several columns: a blind test set, perhaps."""
-    rows = split_rows(path, lines, "\t")
-    rows = [(number, ["\t".join(cells)]) for number, cells in rows]
-    return Table(path, Header(rows[0][1] if rows else []), rows[1:])
+    videos = None if ids is None else table.ids(ids)
+    return Split(source, next(iter(references), None), videos, more_references=references[1:])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vmt_fairseq.data.corpora.caption_table import read_caption_table
 from vmt_fairseq.data.corpora.data_bin import LOST_WORD, fitted, is_text_of, read_data_bin
+from vmt_fairseq.data.corpora.tables import TableOptions
 from vmt_fairseq.data.corpora.text_files import read_sentences
 from vmt_fairseq.data.corpus import (
     CaptionRows,
@@ -46,6 +47,7 @@ class Settings:
     subwords: Mapping[str, Segmenter] = field(default_factory=dict)
     vocab_size: tuple[int, int] | None = None
     joint_vocab: bool = False
+    table_options: TableOptions = field(default_factory=TableOptions)
 
 
 def prepare(
@@ -64,9 +66,9 @@ def prepare(
     if prepared and prepared.manifest.tokenized != settings.tokenized:
         made, fix = ("without", "Leave it out") if settings.tokenized else ("with", "Add it")
         raise InputError(f"{settings.like} was prepared {made} --tokenized. {fix} here too.")
-    tables = _caption_tables(settings)
 
     splits, captions = read_corpus()
+    tables = _caption_tables(settings, splits)
     forms = prepared.manifest.forms if prepared else _forms_by_script(splits["train"], settings)
     if raw or forms:
         to_form = _former(settings, forms)
@@ -84,8 +86,8 @@ def adopt(data_bin: Path, id_files: Mapping[str, Path], settings: Settings) -> M
     """Make prepared data of a folder from `fairseq-preprocess`, with the same tokens."""
     _check(replace(settings, like=data_bin))
     vocabularies = _vocabularies(data_bin, settings)
-    tables = _caption_tables(settings)
     splits = read_data_bin(data_bin, vocabularies, id_files)
+    tables = _caption_tables(settings, splits)
     if tables and (by_row := [name for name in splits if name not in id_files]):
         raise InputError(
             f"there are no video ids for {name_some(by_row)}, so captions of held-out videos "
@@ -123,10 +125,13 @@ def _vocabularies(folder: Path, settings: Settings) -> dict[str, Vocabulary]:
     }
 
 
-def _caption_tables(settings: Settings) -> CaptionRows:
+def _caption_tables(settings: Settings, splits: dict[str, Split]) -> CaptionRows:
+    held_out = [video for name in splits if name != "train" for video in splits[name].ids or ()]
     tables: CaptionRows = {}
     for lang, path in settings.caption_files:
-        tables.setdefault(lang, []).extend(read_caption_table(path, lang))
+        rows = read_caption_table(path, lang, settings.table_options, held_out)
+        tables.setdefault(lang, []).extend(rows)
+    settings.table_options.refuse_unseen_headings()
     return tables
 
 

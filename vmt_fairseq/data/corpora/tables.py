@@ -1,279 +1,210 @@
-"""Reading rows and columns from CSV, TSV or JSON Lines, and what their headings mean."""
+"""What a table's columns mean, and which of its rows count."""
 
-import csv
-import json
+import logging
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from vmt_fairseq.data.corpora.table_files import NOT_TEXT, Row
 from vmt_fairseq.data.corpora.text_files import clean_sentence
-from vmt_fairseq.data.ids import clean_id, clip_id, video_key
+from vmt_fairseq.data.ids import clean_id, clip_id, parse_clip_id, video_key
 from vmt_fairseq.data.text.form import refuse_subword_marks
-from vmt_fairseq.data.text.languages import language_code
-from vmt_fairseq.errors import InputError
+from vmt_fairseq.data.text.languages import is_same_language
+from vmt_fairseq.errors import InputError, name_some
 
-SEPARATORS = "\t,;"
-_MAX_TITLE_ROWS = 10
-_MAX_COLUMNS = 200
-_NOT_TEXT = "\0"
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_TAB_CELL = re.compile(r'("(?:[^"]|"")*"|[^\t]*)\t')
+logger = logging.getLogger(__name__)
+
+TEXT = "(caption|cap|text|sentence|description|translation|ref(erence)?|描述|字幕|文本|句子|标题)s?"
+LANGUAGE = "(lang(uage)?|locale|sprache|langue|语言)( ?(code|id|name))?"
+SPLIT = "(data ?)?split|subset|partition"
+TYPICAL_ID = re.compile(r"(?=.*(\d|\.\w{3}))[\w./#@-]+", re.ASCII)
 _VIDEO = "video|vid|image|img|photo|picture|clip|file|youtube|bild|视频|图片|图像|文件"
 #: Best first: beside `video_id`, a column `id` holds row numbers.
-_ID_HEADINGS = (f"({_VIDEO}) ?(id|编号)", f"({_VIDEO}) ?(name|file|path|名|名称)?", "id|编号")
-TEXT_WORDS = frozenset(
-    {"caption", "cap", "text", "sentence", "description", "translation", "reference", "ref"}
-    | {"描述", "字幕", "文本", "句子", "标题"}
-)
-_EDGES = ("start|begin", "end|stop")
-_SECONDS = re.compile(r"\d{1,9}(?:[.,]\d+)?")
-
-#: A row's line number, and its cells.
-Row = tuple[int, list[str]]
-
-
-def words(heading: str) -> list[str]:
-    """`video` and `id` for `Video_ID`. Numbers are left out, so `de2` is `de`."""
-    return re.findall(r"[^\W\d_]+", heading.lower())
+_IDS = (f"({_VIDEO}) ?(id|编号)", f"({_VIDEO}) ?(name|file|path|名|名称)?", "id|编号|json key")
+_SPLITS = {"train": "train(ing)?", "valid": "val|valid(ation)?|dev", "test": "test(ing)?"}
+_UNITS = r"([-–()\[\] ]|(text|str|string|int|integer|float|number|id|s|sec|seconds)\b)+"
+_TOTALS = "(grand |sub ?)?totals?|sum|summe|gesamt|合计|总计"
 
 
 @dataclass(frozen=True)
-class Header:
-    cells: list[str]
+class TableOptions:
+    """The user's answers to what tables leave open: `--columns`, `--splits` and `--quotes`."""
+
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    splits: Mapping[str, str] = field(default_factory=dict)
+    quotes: str = ""
+    #: The headings of all tables read so far. One that is given need not stand in each table.
+    seen: set[str] = field(default_factory=set)
+
+    def refuse_unseen_headings(self) -> None:
+        if unseen := sorted(set().union(*self.columns.values()) - self.seen - {""}):
+            raise InputError(f"--columns: no table has the heading `{unseen[0]}`. Correct it.")
+
+
+def words(text: str) -> str:
+    """`video id` for `Video_ID`. Numbers are left out, so `de2` is `de`."""
+    return " ".join(re.findall(r"[^\W\d_]+", text.lower()))
+
+
+def _mentions(heading: str, lang: str) -> bool:
+    return any(is_same_language(word, lang) for word in words(heading).split())
+
+
+class Table:
+    def __init__(self, path: Path, header_and_rows: list[Row], options: TableOptions) -> None:
+        self.path, self.options, self.rows = path, options, header_and_rows[1:]
+        self.headings = [" ".join(heading.split()) for heading in header_and_rows[0][1]]
+        while self.headings and not self.headings[-1]:
+            self.headings.pop()
+        taken = set().union(*options.columns.values())
+        #: The words of each heading that `--columns` does not speak for.
+        self._free = {i: words(each) for i, each in enumerate(self.headings) if each not in taken}
+        width = len(self.headings)
+        for place, cells in self.rows:
+            if len(cells) < width or "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{path}, {place}: expected {width} columns, but found {len(cells)}. Give "
+                    "each column a heading, and put quotes round a cell that holds the separator."
+                )
+        options.seen.update(self.headings if self.rows else ())
+
+    def unclear(self, role: str, columns: Sequence[int] = (), why: str = "") -> InputError:
+        headings = [f"`{self.headings[each]}`" for each in columns or range(len(self.headings))]
+        return InputError(
+            f"{self.path}: {why}it is unclear which column is `{role}`, if any of "
+            f"{name_some(headings, 12)}. Name it with --columns {role}=HEADING."
+        )
+
+    def given(self, role: str) -> list[int]:
+        wanted = [*filter(None, self.options.columns.get(role, ()))]
+        return [i for heading in wanted for i, each in enumerate(self.headings) if each == heading]
 
     def named(self, pattern: str) -> list[int]:
-        """The columns whose heading's words, with spaces between them, match a pattern."""
-        found = (re.fullmatch(pattern, " ".join(words(cell))) for cell in self.cells)
-        return [column for column, match in enumerate(found) if match]
+        return [column for column, name in self._free.items() if re.fullmatch(pattern, name)]
+
+    def column(self, role: str, candidates: list[int]) -> int | None:
+        """The column that `--columns` gives for a role, or else the only candidate."""
+        if self.options.columns.get(role) == [""]:
+            return None
+        if len(found := self.given(role) or candidates) > 1:
+            raise self.unclear(role, found)
+        return found[0] if found else None
 
     def in_language(self, lang: str) -> list[int]:
-        """The columns headed `de`, or else `German`, `caption_de` and the like."""
-        if exact := self.named(re.escape(" ".join(words(lang)))):
-            same = [column for column in exact if self.cells[column].strip() == lang]
-            # Sides named `l1` and `l2` differ in their numbers only.
-            return same if re.search(r"\d", lang) else exact
-        found = []
-        for column, cell in enumerate(self.cells):
-            name = "-".join(word for word in words(cell) if word not in TEXT_WORDS)
-            is_code = re.fullmatch(r"\w+(-(?!id)[a-z]{2})?", name)
-            if is_code and language_code(name) == language_code(lang):
-                found.append(column)
-        return found
+        """The columns given for `de`, or else headed `de`, or else `German` or `caption_de`."""
+        if re.search(r"\d", lang):  # Sides named `l1` and `l2` differ in their numbers only.
+            return self.given(lang) or [i for i in self._free if self.headings[i] == lang]
+        names = {i: re.sub(rf"\b{TEXT}\b", "", name).strip() for i, name in self._free.items()}
+        codes = (i for i, name in names.items() if re.fullmatch(r"\w+( (?!id)[a-z]{2})?", name))
+        loose = [column for column in codes if is_same_language(names[column], lang)]
+        return self.given(lang) or self.named(re.escape(words(lang))) or loose
 
-    def ids(self, besides: Sequence[int] = ()) -> list[int]:
-        """The columns that best claim to hold the video's id."""
-        for pattern in _ID_HEADINGS:
-            # `de1` is a heading, but `video1` is an id.
-            plain = (each for each in self.named(pattern) if not re.search(r"\d", self.cells[each]))
-            if found := [column for column in plain if column not in besides]:
-                return found
-        return []
+    def id_columns(self, besides: Sequence[int] = ()) -> list[int]:
+        """The columns that best claim to hold the video's id. `video1` is an id, not a heading."""
+        plain = {i for i, each in enumerate(self.headings) if not re.search(r"\d", each)}
+        claims = (sorted(plain.intersection(self.named(each)) - {*besides}) for each in _IDS)
+        return self.given("video") or next(filter(None, claims), [])
 
+    def check_text(self, lang: str, columns: list[int], besides: Sequence[int] = ()) -> None:
+        """Ask if the text may stand in other columns than those found by their headings."""
+        if self.given(lang):
+            return
+        rivals = (i for i, name in self._free.items() if _mentions(name, lang))
+        others = {*rivals, *self.named(TEXT)} - {*besides}
+        candidates = self.in_language(lang) or sorted({*columns, *others})
+        if len({self._free[column] for column in candidates}) > 1:
+            raise self.unclear(lang, candidates)
+        # `No` heads row numbers more often than Norwegian, and `id` ids than Indonesian.
+        cells = [cell for _, row in self.rows for each in columns if (cell := row[each].strip())]
+        if cells and all(map(TYPICAL_ID.fullmatch, cells)):
+            raise self.unclear(lang, why=f"`{self.headings[columns[0]]}` holds ids or numbers, so ")
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    header: Header
-    #: Each row has a cell for each heading.
-    rows: list[Row]
+    def keep(self, reasons: list[str], level: int = logging.INFO) -> None:
+        """Leave out each row for which a reason is given, and log how many and why."""
+        counts = name_some([f"{n:,} {why}" for why, n in Counter(filter(None, reasons)).items()])
+        self.rows = [row for row, why in zip(self.rows, reasons, strict=True) if not why]
+        if counts and not self.rows:
+            raise InputError(f"{self.path}: no row is left ({counts}). See --columns and --splits.")
+        if counts:
+            logger.log(level, f"{self.path}: of {len(reasons):,} rows, left out {counts}")
 
-    def place(self, number: int) -> str:
-        return f"{self.path}, line {number}"
+    def keep_data(self, texts: Sequence[int], ids: int | None) -> None:
+        """Leave out a row of units below the header, totals, and the headers of joined files."""
+
+        def is_data(index: int, cells: list[str]) -> bool:
+            first, *rest = [*filter(None, map(str.strip, cells))] or [""]
+            if index == 0 and rest and re.fullmatch(_UNITS, " ".join(cells).lower()):
+                return False
+            if len(cells) > 1 and re.fullmatch(_TOTALS, words(first)):
+                return bool(words(" ".join(rest)))
+            # An empty pair keeps its place, but the first or last row holds units or sums.
+            has_content = any(cells[each].strip() for each in (*texts, ids) if each is not None)
+            is_header = [first, *rest] == [*filter(None, self.headings)]
+            return not is_header and (has_content or 0 < index < len(self.rows) - 1)
+
+        rows = enumerate(self.rows)
+        reasons = ["" if is_data(i, cells) else f"without data ({at})" for i, (at, cells) in rows]
+        self.keep(reasons, logging.WARNING)
+
+    def keep_where(self, column: int | None, accept: Callable[[str], bool]) -> None:
+        if column is not None:
+            cells = [row[column].strip() for _, row in self.rows]
+            why = f"whose `{self.headings[column]}` is "
+            self.keep(["" if accept(cell) else why + (cell or "blank") for cell in cells])
+
+    def keep_language(self, lang: str, texts: list[int], role: str, heading: str) -> None:
+        """Heed a column such as `target_lang`, unless the text's own heading names its language."""
+        if self.given(role) or not all(_mentions(self.headings[each], lang) for each in texts):
+            column = self.column(role, self.named(heading))
+            self.keep_where(column, lambda cell: is_same_language(cell, lang))
+
+    def split_of(self, cell: str) -> str:
+        label = cell.strip().lower() or "blank"
+        usual = (name for name, labels in _SPLITS.items() if re.fullmatch(labels, label))
+        if name := self.options.splits.get(label) or next(usual, None):
+            return name
+        raise InputError(
+            f"{self.path}: some rows have the split `{label}`. Say where they go, as in --splits "
+            f"{label}=train or {label}=none, or ignore that column with --columns split=."
+        )
 
     def sentences(self, column: int) -> list[str]:
-        lines = []
-        for number, cells in self.rows:
-            if cells[column] == _NOT_TEXT:
-                raise InputError(f"{self.place(number)}: `{self.header.cells[column]}` is no text.")
-            lines.append(clean_sentence(cells[column], self.place(number)))
+        if place := next((place for place, cells in self.rows if cells[column] == NOT_TEXT), None):
+            raise InputError(f"{self.path}, {place}: `{self.headings[column]}` is no text.")
+        lines = [clean_sentence(row[column], f"{self.path}, {place}") for place, row in self.rows]
         refuse_subword_marks(lines, self.path)
         return lines
 
-    def where(self, heading: str, accept: Callable[[str], bool], wanted: str) -> "Table":
-        """The rows whose cell in a column such as `language` is accepted, if it has that column."""
-        columns = self.header.named(heading)
-        if not columns or not self.rows:
-            return self
-        rows = [row for row in self.rows if accept(row[1][columns[0]])]
-        if not rows:
-            raise InputError(
-                f"{self.path}: no row has `{wanted}` in the column "
-                f"`{self.header.cells[columns[0]].strip()}`. Correct the column, or remove it."
-            )
-        return Table(self.path, self.header, rows)
-
     def ids(self, column: int) -> list[str]:
-        """Each row's id. With columns `start` and `end`, it names that stretch of the video."""
-        videos = [clean_id(cells[column], self.place(number)) for number, cells in self.rows]
-        times = [self.header.named(f"({edge})( ?time)?( ?s| ?sec(ond)?s?)?") for edge in _EDGES]
-        if not all(times):
-            if all(unread := [self.header.named(f"({edge}) .+|.+ ({edge})") for edge in _EDGES]):
-                names = " and ".join(f"`{self.header.cells[found[0]].strip()}`" for found in unread)
-                raise InputError(
-                    f"{self.path}: {names} seem to name a stretch of the video. Give it in seconds "
-                    "under `start` and `end`, or remove these columns."
-                )
-            return videos
-        spans = [
-            [self._milliseconds(cells[found[0]], number) if video else 0 for found in times]
-            for video, (number, cells) in zip(videos, self.rows, strict=True)
-        ]
-        return [
-            _stretch(video, start, end) if video else ""
-            for video, (start, end) in zip(videos, spans, strict=True)
-        ]
-
-    def _milliseconds(self, cell: str, number: int) -> int:
-        if not _SECONDS.fullmatch(cell.strip()):
-            raise InputError(f"{self.place(number)}: give start and end in seconds, not {cell!r}.")
-        return round(1000 * float(cell.replace(",", ".")))
-
-
-def _stretch(video: str, start_ms: int, end_ms: int) -> str:
-    """As MSVD and VATEX name clips, or as `vmt prepare subtitles` does."""
-    start, end = start_ms // 1000, end_ms // 1000
-    if re.search(f"_0*{start}_0*{end}(\\.\\w+)?$", video):
-        return video
-    return video_key(clip_id(video_key(video), start_ms, end_ms))
-
-
-def headed_table(
-    path: Path,
-    lines: list[str],
-    is_header: Callable[[Header], bool],
-    is_half_a_header: Callable[[Header], bool],
-) -> Table | None:
-    """The table below its header. Titles may stand above a header that is known for sure."""
-    if re.match(r"\s*(\{|\[\s*(\{|$))", next((line for line in lines if line.strip()), "")):
-        return _json_lines(path, lines)
-    candidates = list(_possible_headers(lines))
-    found = [each for each in candidates if is_header(each[2])] or [
-        each for each in candidates if each[0] == candidates[0][0] and is_half_a_header(each[2])
-    ]
-    if not found:
-        return None
-    index, separator, header = found[0]
-    # Joining files leaves each one's header in the middle.
-    below = ["" if line.lstrip("\ufeff") == lines[index] else line for line in lines[index:]]
-    return fit(path, header, split_rows(path, [""] * index + below, separator), separator)
-
-
-def _possible_headers(lines: list[str]) -> Iterator[tuple[int, str, Header]]:
-    """Each of the first lines, by its index, under each separator that gives it several cells."""
-    filled = (index for index, line in enumerate(lines) if line.strip(f" {SEPARATORS}"))
-    for index in islice(filled, _MAX_TITLE_ROWS):
-        for separator in SEPARATORS:
-            cells = [cell.strip(' "') for cell in lines[index].split(separator)]
-            while cells and not cells[-1]:
-                cells.pop()
-            if len(cells) > 1:
-                yield index, separator, Header(cells)
-
-
-def split_rows(path: Path, lines: list[str], separator: str) -> list[Row]:
-    """The rows that hold something. A space separates only the first word."""
-    if separator == " ":
-        rows = ((number, line.split(maxsplit=1)) for number, line in enumerate(lines, 1))
-    elif separator == "\t":
-        rows = ((number, _tab_cells(line)) for number, line in enumerate(lines, 1))
-    else:
-        return [row for row in _csv_rows(path, lines, separator) if "".join(row[1]).strip()]
-    return [row for row in rows if "".join(row[1]).strip()]
-
-
-def has_third_column(rows: list[Row], separator: str) -> bool:
-    """Whether cells after the second are a column, and not the rest of an unquoted caption."""
-    wide = sum(any(map(str.strip, cells[2:])) for _, cells in rows)
-    # Commas are common inside a caption, and tabs are rare.
-    limit = max(1, len(rows) / 100) if separator == "\t" else len(rows) / 2
-    return wide > limit or (wide > 0 and len({len(cells) for _, cells in rows}) == 1)
-
-
-def fit(path: Path, header: Header, rows: list[Row], separator: str) -> Table:
-    """Give each row one cell for each heading, or refuse it."""
-    width = len(header.cells)
-    # Beside a lone id, a caption may hold the separator without quotes.
-    open_ended = width == 2 and header.ids() == [0] and not has_third_column(rows, separator)
-    for number, cells in rows:
-        while len(cells) > width and not cells[-1].strip():
-            cells.pop()
-        if open_ended and len(cells) > width:
-            cells[1:] = [separator.join(cells[1:])]
-        if len(cells) != width:
+        """Each row's id. With columns `start` and `end`, it names that clip of the video."""
+        videos = [clean_id(cells[column], f"{self.path}, {place}") for place, cells in self.rows]
+        seconds = "( ?time)?( ?s| ?sec(ond)?s?)?"
+        start = self.column("start", self.named(f"(start|begin){seconds}"))
+        end = self.column("end", self.named(f"(end|stop){seconds}"))
+        if start is not None and end is not None:
+            return [
+                video and _clip(video, cells[start], cells[end], f"{self.path}, {place}")
+                for video, (place, cells) in zip(videos, self.rows, strict=True)
+            ]
+        starts = self.given("start") or self.named("(.+ )?(start|begin)( .+)?")
+        ends = self.given("end") or self.named("(.+ )?(end|stop|duration)( .+)?")
+        if starts and ends and self.options.columns.get("start") != [""]:
             raise InputError(
-                f"{path}, line {number}: expected {width} columns separated by {separator!r}, "
-                f"but found {len(cells)}. Put quotes round a cell that holds the separator."
+                f"{self.path}: `{self.headings[starts[0]]}` seems to start a clip. Name columns of "
+                "seconds with --columns start=HEADING,end=HEADING, or none with --columns start=."
             )
-    return Table(path, header, rows)
+        return videos
 
 
-def _tab_cells(line: str) -> list[str]:
-    """Quotes are text here, except where a spreadsheet has plainly added them."""
-    if '"' not in line:
-        return line.split("\t")
-    cells = _TAB_CELL.findall(f"{line}\t")
-    for index, cell in enumerate(cells):
-        quoted = _QUOTED.fullmatch(cell)
-        if quoted and (line[0] == '"' or re.search('""|,|\t', cell)):
-            cells[index] = quoted[1].replace('""', '"')
-    return cells
-
-
-def _csv_rows(path: Path, lines: list[str], separator: str) -> Iterator[Row]:
-    # skipinitialspace would also drop the space after a comma in an unquoted caption.
-    before_quote = re.compile(f'^([^{separator}"]*{separator}) +(?=")')
-    text = (before_quote.sub(r"\1", line.replace("\r", " ")) + "\n" for line in lines)
-    reader = csv.reader(text, delimiter=separator, strict=True)
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {number}: broken quotes ({error}). Mend them, or separate by tabs."
-        ) from error
-
-
-def _json_lines(path: Path, lines: list[str]) -> Table:
-    """A key is a heading. A list gives a column for each of its items."""
-    records = []
-    widths: dict[str, int] = defaultdict(int)
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            records.append((number, _record(line, f"{path}, line {number}")))
-            for key, values in records[-1][1].items():
-                widths[key] = max(widths[key], len(values))
-    columns = [(key, item) for key, width in widths.items() for item in range(width)]
-    if len(columns) > _MAX_COLUMNS:
-        raise InputError(f"{path} has over {_MAX_COLUMNS} different keys or items in its lines.")
-    rows = [
-        (number, ["".join(record.get(key, ())[item : item + 1]) for key, item in columns])
-        for number, record in records
-    ]
-    return Table(path, Header([key for key, _ in columns]), rows)
-
-
-def _record(line: str, place: str) -> dict[str, list[str]]:
-    try:
-        # Numbers stay as they are written, since they may be ids.
-        record: Any = json.loads(line.lstrip("\ufeff"), parse_int=str, parse_float=str)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{place} is not JSON ({error}). Give one object a line.") from error
-    if not isinstance(record, dict):
-        raise InputError(f"{place} is not a JSON object. Give one object a line.")
-    # Hugging Face's data sets nest the sides: {"translation": {"en": ..., "de": ...}}.
-    if isinstance(record.get("translation"), dict):
-        record |= record.pop("translation")
-    lists = {key: value if isinstance(value, list) else [value] for key, value in record.items()}
-    # Other values matter only in a column that is read, where `sentences` refuses them.
-    return {
-        key: [
-            item if isinstance(item, str) else "" if item is None else _NOT_TEXT for item in items
-        ]
-        for key, items in lists.items()
-    }
+def _clip(video: str, start: str, end: str, place: str) -> str:
+    """`film_3_8`, as MSVD names clips, or `film_3250ms_8000ms` if a time is fractional."""
+    times = [cell.strip().replace(",", ".") for cell in (start, end)]
+    found = [round(1000 * float(time)) for time in times if re.fullmatch(r"\d{1,9}(\.\d+)?", time)]
+    if len(found) < 2 or found[0] > found[1]:
+        raise InputError(f"{place}: give start and end in seconds, not {start!r} and {end!r}.")
+    named = parse_clip_id(video_key(video))
+    if named and [time // 1000 for time in named[1:]] == [time // 1000 for time in found]:
+        return video
+    return video_key(clip_id(video_key(video), *found))

@@ -50,6 +50,15 @@ def language_code(lang: str) -> str:
     return _CODES.get(name, name)
 
 
+def is_same_language(name: str, lang: str) -> bool:
+    """`Portuguese` and `pt_br` name `pt-BR`, but `pt-PT` does not."""
+    parts = [re.split("[-_ ]+", each.strip().lower()) for each in (name, lang)]
+    # Regions have two letters, and scripts four. mBART writes XX for no region.
+    subtags = {subtag for each in parts for subtag in each[1:]} - {"xx"}
+    clash = any(sum(len(subtag) == length for subtag in subtags) > 1 for length in (2, 4))
+    return language_code(parts[0][0]) == language_code(parts[1][0]) and not clash
+
+
 def is_unspaced(lang: str) -> bool:
     """Whether the name is that of a language written without spaces between words."""
     return language_code(lang) in _UNSPACED_LANGUAGES
