@@ -87,6 +87,7 @@ def test_every_row_is_read_or_counted(read, caplog):
     split = read(content, "train", splits={"restval": "train", "blank": "none"})
     assert split == Split(["Total", "c"], ["Summe", "d"])
     assert [message.partition(": ")[2] for message in caplog.messages] == [
+        "5 rows (header: line 1)",
         "of 5 rows, left out 1 without data (line 6)",
         "of 4 rows, left out 1 whose `split` is blank, 1 whose `split` is dev",
     ]

@@ -59,4 +59,4 @@ def _headless_rows(path: Path, lang: str, quotes: str) -> list[Row]:
     typical = [bool(TYPICAL_ID.fullmatch(cells[0].strip())) for _, cells in rows]
     if any(typical) and not typical[0] and (all(typical[1:]) or not rows[0][1][0].isascii()):
         raise InputError(f"{path}, {rows[0][0]} looks like a header. Make it `id` and `{lang}`.")
-    return [("", ["video", lang]), *rows]
+    return [("none", ["video", lang]), *rows]

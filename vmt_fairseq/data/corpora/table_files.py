@@ -2,7 +2,6 @@
 
 import csv
 import json
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -12,8 +11,6 @@ from typing import Any
 
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
-
-logger = logging.getLogger(__name__)
 
 SEPARATORS = "\t,;"
 #: Stands for a JSON value such as an object, which matters only in a column that is read.
@@ -37,8 +34,6 @@ def headed_rows(path: Path, known: Callable[[list[str]], int], quotes: str) -> l
             readings = {each: next(_reader(text, delimiter=each)) for each in SEPARATORS}
             separator, cells = max(readings.items(), key=lambda r: (known(r[1]), len(r[1])))
             if known(cells) >= needed:
-                if start > filled[0]:
-                    logger.info(f"{path}: skipped the lines above the header in line {start + 1}")
                 return csv_rows(path, [""] * start + lines[start:], separator, quotes)
     return []
 
@@ -122,7 +117,7 @@ def _json_rows(path: Path, text: str, known: Callable[[list[str]], int]) -> list
         rows.append((f"item {number}", cells))
     if len(columns := dict.fromkeys(key for _, row in rows for key in row)) > _MAX_COLUMNS:
         raise InputError(f"{path} has over {_MAX_COLUMNS} different keys or items in its objects.")
-    header = ("", [key for key, _ in columns])
+    header = ("its keys", [key for key, _ in columns])
     return [header, *((place, [row.get(each, "") for each in columns]) for place, row in rows)]
 
 

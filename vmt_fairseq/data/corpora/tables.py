@@ -68,7 +68,9 @@ class Table:
                     f"{path}, {place}: expected {width} columns, but found {len(cells)}. Give "
                     "each column a heading, and put quotes round a cell that holds the separator."
                 )
-        options.seen.update(self.headings if self.rows else ())
+        if self.rows:
+            options.seen.update(self.headings)
+            logger.info(f"{path}: {len(self.rows):,} rows (header: {header_and_rows[0][0]})")
 
     def unclear(self, role: str, columns: Sequence[int] = (), why: str = "") -> InputError:
         headings = [f"`{self.headings[each]}`" for each in columns or range(len(self.headings))]
