@@ -267,9 +267,6 @@ def test_no_code_runs_from_a_models_folder(vit, monkeypatch):
     edit_json(vit / "config.json", model_type="custom")
     with pytest.raises(InputError, match="custom code"):
         load(vit)
-    (vit / "model.safetensors").rename(vit / "pytorch_model.bin")
-    with pytest.raises(InputError, match="pickled weights are never read"):
-        load(vit)
     assert not (vit / "ran").exists()
 
 

@@ -2,7 +2,6 @@
 
 import importlib.util
 import logging
-import pickle
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,13 +19,11 @@ from vmt_fairseq.files import new_output
 from vmt_fairseq.inference.checkpoints import Direction, build_empty_model
 from vmt_fairseq.inference.exporting import write_export
 from vmt_fairseq.inference.hub_tokenizer import HubTokenizer
-from vmt_fairseq.video.model_folder import fetch, read_config
+from vmt_fairseq.video.model_folder import fetch, read_config, stored_weights
 
 logger = logging.getLogger(__name__)
 
 _TEXT_FILES = ["*.json", "sentencepiece.bpe.model"]
-#: In order of preference. The released models have only the second kind.
-_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 #: transformers saves a shared table under any of these names.
 _EMBEDDINGS = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
 
@@ -60,7 +57,7 @@ def import_model(
             dictionary = vocabulary.dictionary
             model = build_empty_model(Namespace(**settings), dictionary, dictionary)
             logger.info(f"reading the weights of {name}")
-            _fill(model, _read_weights(name))
+            _fill(model, stored_weights(name))
         bleu_tokenizer = bleu_tokenizer_for_dictionary((), codes[1])
         manifest = Manifest(*langs, tokenized=False, bleu_tokenizer=bleu_tokenizer, splits={})
         write_export(
@@ -122,26 +119,6 @@ def _settings(config: Any) -> dict[str, Any]:
         setattr(args, f"{side}_normalize_before", True)
     base_architecture(args)
     return vars(args)
-
-
-def _read_weights(name: str) -> Iterator[tuple[str, Tensor]]:
-    """One shard at a time, so that a large model is in memory only once."""
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    found = (sorted(fetch(name, [pattern]).glob(pattern)) for pattern in _WEIGHT_FILES)
-    paths = next(filter(None, found), None)
-    if paths is None:
-        raise InputError("it has neither model.safetensors nor pytorch_model.bin.")
-    for path in paths:
-        try:
-            if path.suffix == ".bin":
-                shard = torch.load(path, map_location="cpu", weights_only=True)
-            else:
-                shard = load_file(path)
-        except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-            raise InputError(f"{path.name} is cut short, or holds more than tensors.") from error
-        yield from shard.items()
 
 
 @torch.no_grad()

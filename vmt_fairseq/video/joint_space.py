@@ -8,7 +8,7 @@ from torch import Tensor
 from vmt_fairseq.data.features.store import ExtractionRecord
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.video.fingerprint import fingerprint
-from vmt_fairseq.video.model_folder import WEIGHT_FILES, read_config
+from vmt_fairseq.video.model_folder import read_config, stored_weights
 from vmt_fairseq.video.settings import PROJECTION
 
 #: By `model_type`. SigLIP 2 models of a fixed resolution have the type `siglip`.
@@ -48,12 +48,6 @@ def _problem(extraction: ExtractionRecord, folder: Path) -> str | None:
 
 def _stored_weights(folder: Path, prefix: str) -> Iterator[Tensor]:
     """Read from the files, as a loaded model may have been cast to fewer bits."""
-    from safetensors import safe_open
-
-    whole = folder / "model.safetensors"  # transformers prefers it to any shards beside it.
-    for path in [whole] if whole.is_file() else folder.glob(WEIGHT_FILES):
-        with safe_open(path, "pt") as file:
-            for name in file.keys():  # noqa: SIM118  (the file is not iterable)
-                # Older files also store the positions 0, 1, 2 and so on, which are not weights.
-                if name.startswith(prefix) and not name.endswith("position_ids"):
-                    yield file.get_tensor(name)
+    weights = stored_weights(str(folder), prefix)
+    # Older files also store the positions 0, 1, 2 and so on, which are not weights.
+    return (weight for name, weight in weights if not name.endswith("position_ids"))
