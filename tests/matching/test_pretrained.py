@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from tests import toy
+from tests.inference.test_import import Payload
 from tests.matching.tiny_models import JOINT_WIDTH, KINDS, MAX_TOKENS, write_image_text_model
 from vmt_fairseq.cli.main import main
 from vmt_fairseq.data.features.store import FeatureStore
@@ -91,6 +92,34 @@ def test_tokenised_text_is_read_as_the_raw_text(models, kind):
     found = matcher.embed_texts(text, lang="de", tokenized=True)
     torch.testing.assert_close(found, text_vectors(models[kind], TEXTS[:1]))
     assert not torch.allclose(found, text_vectors(models[kind], text), atol=1e-3)
+
+
+def test_raw_text_is_not_detokenised(models):
+    matcher, folder = Matcher.load(models["clip"], cpu=True), models["clip"]
+    raw = ["He says 'stop' .5 m on", "5 % ( so )", "Wait ... go !"]
+    torch.testing.assert_close(matcher.embed_texts(raw), text_vectors(folder, raw))
+    # A plain data-bin does not say that it is tokenised.
+    found = matcher.embed_texts(["a dog , he says .", "a dog &apos;s"])
+    torch.testing.assert_close(found, text_vectors(folder, ["a dog, he says.", "a dog's"]))
+
+
+def test_pickled_weights_are_read_and_run_no_code(models, photos, tmp_path):
+    folder = shutil.copytree(models["clip"], tmp_path / "model")
+    weights = transformers.AutoModel.from_pretrained(folder).state_dict()
+    torch.save(weights, folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    matcher, store = Matcher.load(folder, cpu=True), extract(photos, folder, tmp_path / "f.h5")
+    torch.testing.assert_close(matcher.embed_texts(TEXTS), text_vectors(models["clip"], TEXTS))
+    # Both kinds of file hold one model, so features from either suit both.
+    matcher.check_features(store)
+    Matcher.load(models["clip"], cpu=True).check_features(store)
+
+    torch.save(weights | {"logit_scale": Payload(tmp_path / "ran")}, folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="more than tensors"):
+        Matcher.load(folder, cpu=True)
+    with pytest.raises(InputError, match="more than tensors"):
+        matcher.check_features(store)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_first_siglips_tokenizer(models, tmp_path):

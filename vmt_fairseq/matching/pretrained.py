@@ -14,7 +14,7 @@ from torch.nn.attention import sdpa_kernel
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.features.store import FeatureStore
-from vmt_fairseq.data.text.form import TextForm
+from vmt_fairseq.data.text.form import TextForm, one_line, shows_moses
 from vmt_fairseq.decoding.attention import GPU_KERNELS
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.matcher import Matcher, Tokenized
@@ -75,9 +75,8 @@ class PretrainedMatcher(Matcher):
         """Any form will do, and a model does not record which languages it knows."""
 
     def _embed_texts(self, texts: Sequence[str], lang: str | None, tokenized: Tokenized) -> Tensor:
-        # These models were trained on ordinary text in lower case. Detokenising leaves such text
-        # as it is, so it is done always: data that fairseq binarised does not tell its form.
-        texts = [text.lower() for text in TextForm(moses=True).undo(texts, lang or "en")]
+        # These models were trained on ordinary text in lower case.
+        texts = [text.lower() for text in _ordinary(texts, lang or "en", tokenized)]
         if new := [text for text in dict.fromkeys(texts) if text not in self._cache]:
             # A row that is not copied would keep its whole batch in memory.
             self._cache.update(zip(new, map(torch.clone, self._run(new).cpu()), strict=True))
@@ -108,6 +107,17 @@ class PretrainedMatcher(Matcher):
     def _embed_padded(self, features: Tensor, segment_counts: Tensor) -> Tensor:
         """The mean direction of a video's frames. Padding is zero, and adds nothing to it."""
         return F.normalize(F.normalize(features.float(), dim=-1).sum(dim=1), dim=-1)
+
+
+def _ordinary(texts: Sequence[str], lang: str, tokenized: Tokenized) -> list[str]:
+    """Detokenise tokenised text only, as Moses would turn a raw `says 'stop'` into `says'stop'`.
+
+    A plain `data-bin` does not record its form, so a line that shows Moses' work counts too.
+    """
+    moses = tokenized.moses if isinstance(tokenized, TextForm) else tokenized
+    in_tokens = [text for text in texts if moses or shows_moses(text)]
+    undone = dict(zip(in_tokens, TextForm(moses=True).undo(in_tokens, lang), strict=True))
+    return [undone.get(text, one_line(text)) for text in texts]
 
 
 def _joint_model_folder(name: str) -> Path:

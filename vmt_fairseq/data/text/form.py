@@ -12,6 +12,7 @@ from vmt_fairseq.errors import InputError
 _MOSES_ESCAPE = re.compile(r"(?<!\S)&(?:amp|apos|quot|lt|gt|#124|#91|#93);|&apos;(?!\S)")
 _SPACED_PUNCTUATION = re.compile(r" [.,!?](?!\S)")
 _ATTACHED_PUNCTUATION = re.compile(r"\w[,!?](?!\S)|\w\.$")
+_ONLY_IN_TOKENS = re.compile(r" @-@ |[^\s.] (?:,(?!\S)|\.$)")
 _WORD = "[A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u017f]+"
 _PLAIN_SENTENCE = re.compile(rf"((?:{_WORD},? )*)({_WORD}[.!?]?)")
 _SENTENCE_START = re.compile(r"(?:^\W*|(?<=[.!?]) )\w")
@@ -28,6 +29,11 @@ _MAX_SHARE_MARKED = 0.01
 def one_line(text: str) -> str:
     """Make every run of white space, with its tabs, CR, LF and U+2028, a single space."""
     return " ".join(text.split())
+
+
+def shows_moses(line: str) -> bool:
+    """Whether a line has what no writer would leave: an escape, `@-@`, or a lone comma or stop."""
+    return bool(_MOSES_ESCAPE.search(line) or _ONLY_IN_TOKENS.search(line))
 
 
 def refuse_subword_marks(lines: Sequence[str], name: object) -> None:
