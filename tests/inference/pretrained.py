@@ -13,14 +13,14 @@ SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 TEXT = [" ".join(words) for pair in toy.SCENES for words in (pair, map(toy.WORDS.get, pair))]
 
 
-def _write_subwords(folder):
+def _write_subwords(folder, more=""):
     """With SentencePiece's default normalisation, as in the released models."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([*TEXT, " ".join(string.ascii_letters + ".,!?")]),
+        sentence_iterator=iter([*TEXT, " ".join(string.ascii_letters + ".,!?" + more)]),
         model_writer=model,
         model_type="bpe",
-        vocab_size=120,
+        vocab_size=120 + 2 * len(more),
         character_coverage=1.0,
         minloglevel=2,
     )
@@ -64,11 +64,11 @@ def save_m2m(folder):
     return _save_model(folder, len(symbols) + 100 + 8)
 
 
-def save_nllb(folder):
+def save_nllb(folder, more_characters=""):
     """Its tokenizer is converted from a SentencePiece model, whose file stays beside it."""
     import transformers
 
-    _write_subwords(folder)
+    _write_subwords(folder, more_characters)
     tokenizer = transformers.NllbTokenizer.from_pretrained(folder)
     codes = transformers.models.nllb.tokenization_nllb.FAIRSEQ_LANGUAGE_CODES
     tokenizer.add_special_tokens({"extra_special_tokens": codes})

@@ -9,8 +9,9 @@ from pathlib import Path
 from vmt_fairseq.data.overlap import count_in_training
 from vmt_fairseq.data.text.form import TextForm
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for
+from vmt_fairseq.data.text.punctuation import record_name
 from vmt_fairseq.data.text.subwords import Subwords
-from vmt_fairseq.data.text.vocabulary import untagged
+from vmt_fairseq.data.text.vocabulary import Vocabulary, untagged
 from vmt_fairseq.data.text.word_subwords import BpeCodes, WholeWords
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines, read_text
@@ -125,7 +126,7 @@ class PreparedData:
         names = [MANIFEST]
         for lang in self.langs:
             names += f"dict.{lang}.txt", Subwords.file_name(lang), BpeCodes.file_name(lang)
-            names.append(f"bpe.{lang}.allowed")
+            names += f"bpe.{lang}.allowed", record_name(lang)
         for split, counts in self.manifest.splits.items():
             names.append(f"{split}.ids")
             numbers = range(2, 2 + counts.more_references)
@@ -151,6 +152,12 @@ class PreparedData:
             if (self.folder / kind.file_name(self._known(lang))).is_file():
                 return kind.scheme
         return WholeWords.scheme
+
+    def needs_full_width(self, lang: str) -> bool:
+        """Whether decoded text must get back the full-width punctuation that the corpus has."""
+        if self.scheme(lang) != Subwords.scheme:
+            return False
+        return Vocabulary.load(self.folder, lang).full_width
 
     def sentencepiece_model(self, lang: str) -> bytes:
         """The language's SentencePiece model, or else one learnt from its training text."""

@@ -13,6 +13,8 @@ from fairseq.data import data_utils
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG, Detokenizer
+from vmt_fairseq.data.text.fit import LINES_TO_JUDGE_BY, check_fit
+from vmt_fairseq.data.text.punctuation import is_nllb
 from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.decoding.batches import Prompt
@@ -59,9 +61,12 @@ class Ensemble:
 
         self.source, self.target = (vocabularies[lang] for lang in self.sides.direction)
         tags, dictionary = self.sides.tags, self.sides.target
+        # A multilingual task may append the tags that show NLLB only while it loads.
+        for vocabulary in (self.source, self.target):
+            vocabulary.normalizes_punctuation = is_nllb(dictionary.symbols)
         hidden = {SYNTHETIC_TAG, *tags.target_symbols}
         shown = ["<pad>" if symbol in hidden else symbol for symbol in dictionary.symbols]
-        self.decode = Detokenizer(shown, self.target.scheme)
+        self.decode = Detokenizer(shown, self.target.scheme, full_width=self.target.full_width)
         self.prompt = Prompt(
             start=dictionary.index(tags.start),
             forced=tuple(map(dictionary.index, tags.forced)),
@@ -74,6 +79,13 @@ class Ensemble:
         pairs = self._sample_pairs() if unverified else []
         for path, model in unverified.items():
             check_above_chance(model, dictionary, pairs, prompt=self.prompt, name=str(path))
+
+    def check_text(self, lines: Sequence[str], lang: str) -> None:
+        """Refuse text that would not reach the models as their training data did."""
+        if len(lines) >= LINES_TO_JUDGE_BY:
+            vocabulary = self.source if lang == self.sides.direction[0] else self.target
+            dictionary = str(self._data.dictionary(lang))
+            check_fit(vocabulary, lines, text=f"the {lang} text", dictionary=dictionary)
 
     def encode_sources(self, lines: Sequence[str]) -> list[list[int]]:
         return self._framed_sources(self.source.encode_all(lines))

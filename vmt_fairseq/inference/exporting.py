@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 
 from vmt_fairseq.data.prepared import MANIFEST, Manifest, PreparedData
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for_dictionary
+from vmt_fairseq.data.text.punctuation import record_width
 from vmt_fairseq.data.text.subwords import Subwords
 from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.text.word_subwords import BpeCodes
@@ -70,6 +71,7 @@ def export(data: PreparedData, path: Path, out: Path, *, check_chance: bool = Tr
             left_pad_source=utils.eval_bool(checkpoint.task.get("left_pad_source"), True),
             history=checkpoint.history,
         )
+        record_width(folder, target, loaded.target.subwords, loaded.target.full_width)
     return way
 
 

@@ -227,7 +227,9 @@ class Translator:
         if formed:
             return lines
         refuse_subword_marks(lines, f"the {lang} text")
-        return self.data.manifest.to_form(lines, lang)
+        lines = self.data.manifest.to_form(lines, lang)
+        self.ensemble.check_text(lines, lang)
+        return lines
 
     def _encoded(self, lines: Sequence[str]) -> list[list[int]]:
         return (

@@ -71,8 +71,9 @@ class TargetText:
         tokenized = data.manifest.tokenized if data else None
         known = data.scheme(lang) if data and lang and lang in data.langs else None
         subwords = cfg.subwords or known or detect_scheme(symbols)
-        output = Detokenizer(symbols, subwords)
-        reference = Detokenizer(symbols, subwords, unknown=UNKNOWN_IN_REFERENCE)
+        wide = bool(data and lang and known and data.needs_full_width(lang))
+        output = Detokenizer(symbols, subwords, full_width=wide)
+        reference = Detokenizer(symbols, subwords, unknown=UNKNOWN_IN_REFERENCE, full_width=wide)
 
         as_tokens = bool(tokenized or getattr(settings, "eval_tokenized_bleu", False))
         if cfg.bleu_tokenizer:

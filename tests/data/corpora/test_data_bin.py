@@ -1,6 +1,7 @@
 """Each folder here is made by subword-nmt or SentencePiece, and by fairseq's own binariser."""
 
 import io
+import shutil
 
 import pytest
 import sentencepiece
@@ -145,6 +146,36 @@ def test_old_files_in_shards_are_read_in_either_direction(tmp_path):
     )
     assert Split.read(data, "test1") == Split(["b ."], None, ["test1-row1-of-1"])
     assert data.manifest.tokenized
+
+
+def test_a_raw_folder_gives_what_the_binary_one_gives(tmp_path):
+    split_words, codes = subword_nmt(tmp_path)
+    write_bin(tmp_path, split_words)
+    (raw := tmp_path / "raw").mkdir()
+    for lang in LANGS:
+        shutil.copy(tmp_path / f"dict.{lang}.txt", raw)
+        for name, lines in TEXT.items():
+            write_lines(raw / f"{name}.en-de.{lang}", map(split_words, lines))
+    write_lines(raw / "test.en-de.en", ["The"])
+    data = adopted(raw, codes)
+    for path in tmp_path.glob("*.en-de.*"):
+        assert (data.folder / path.name).read_bytes() == path.read_bytes(), path.name
+    assert Split.read(data, "test") == Split(["The"], None, ["test-row1-of-1"])
+
+
+@pytest.mark.parametrize("merges", [6, 30])
+def test_no_break_spaces_do_not_make_the_right_codes_wrong(tmp_path, merges):
+    """With few merges the space is a piece of its own, and with many it lies inside pieces."""
+    lines = ["le chien\xa0!", "les chats\xa0!", "«\xa010\xa0000\xa0»", "le chat", "les chiens"]
+    codes = io.StringIO()
+    learn_bpe(lines * 2, codes, merges)
+    (tmp_path / "codes").write_text(codes.getvalue(), encoding="utf-8")
+    write_bin(tmp_path, BPE(codes).segment, text={"train": lines, "valid": lines})
+    with pytest.raises(InputError, match="otherwise than the binary data"):
+        adopted(tmp_path, BpeCodes("#version: 0.2\nx y\n"))
+    data = adopted(tmp_path, BpeCodes.load(tmp_path / "codes"))
+    assert rows(data.folder / "train.en-de.en") == rows(tmp_path / "train.en-de.en")
+    assert "10 000" in data.text("train", "en")[2]
 
 
 def test_what_does_not_belong_to_the_data_is_refused(tmp_path):

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 
 from vmt_fairseq.data.corpora.text_files import read_ids_for
@@ -13,7 +14,7 @@ from vmt_fairseq.data.text.detokenizer import Detokenizer
 from vmt_fairseq.data.text.vocabulary import MASK, Vocabulary
 from vmt_fairseq.data.text.word_subwords import BpeCodes
 from vmt_fairseq.errors import InputError, name_some
-from vmt_fairseq.files import check_line_counts
+from vmt_fairseq.files import check_line_counts, read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -34,14 +35,14 @@ def read_data_bin(
         raise InputError(f"--ids {unknown[0]}=: {folder} has only {name_some(list(prefixes))}.")
     splits = {}
     for name, shards in prefixes.items():
-        blind = is_test_set(name) and not Path(f"{shards[0]}.{target_lang}.idx").exists()
+        blind = is_test_set(name) and not _exists(f"{shards[0]}.{target_lang}")
         tokens = {
             lang: [row for shard in shards for row in _tokens(f"{shard}.{lang}", vocabulary)]
             for lang, vocabulary in vocabularies.items()
             if lang == source_lang or not blind
         }
         texts = {lang: _text(rows, vocabularies[lang]) for lang, rows in tokens.items()}
-        check_line_counts({f"{shards[0]}.{lang}.bin": lines for lang, lines in texts.items()})
+        check_line_counts({f"{shards[0]}.{lang}": lines for lang, lines in texts.items()})
         count = len(texts[source_lang])
         if name in id_files:
             ids = read_ids_for(id_files[name], count, f"{name} in {folder}")
@@ -55,9 +56,10 @@ def _prefixes(folder: Path, source_lang: str, target_lang: str) -> dict[str, lis
     """The files of each split, up to the language. fairseq reads `train1` as part of `train`."""
     found: dict[str, Path] = {}
     for pair in (f"{target_lang}-{source_lang}", f"{source_lang}-{target_lang}"):
-        end = f".{pair}.{source_lang}.idx"
-        for path in sorted(folder.glob(f"*{end}")):
-            name = path.name.removesuffix(end)
+        end = f".{pair}.{source_lang}"
+        # Beside binary data, a text file of such a name is no split.
+        for path in sorted(folder.glob(f"*{end}.idx")) or sorted(folder.glob(f"*{end}")):
+            name = path.name.rpartition(end)[0]
             found[name] = folder / f"{name}.{pair}"
     for name in ("train", "valid"):
         if name not in found:
@@ -72,9 +74,17 @@ def _prefixes(folder: Path, source_lang: str, target_lang: str) -> dict[str, lis
     return {"train": train} | {name: [path] for name, path in held_out.items() if name[0] != "."}
 
 
+def _exists(prefix: str) -> bool:
+    """`--dataset-impl raw` writes text under the bare name, and the other kinds an index."""
+    return Path(prefix).is_file() or Path(f"{prefix}.idx").is_file()
+
+
 def _tokens(prefix: str, vocabulary: Vocabulary) -> list[list[int]]:
     from fairseq.data import indexed_dataset
 
+    # fairseq too prefers the text, where both are there.
+    if Path(prefix).is_file():
+        return [vocabulary.tokens(line.split()) for line in read_lines(Path(prefix))]
     try:
         kind = indexed_dataset.infer_dataset_impl(prefix)
         # Without the `cached` kind's cache, its files read as `lazy` ones.
@@ -104,7 +114,14 @@ def is_text_of(lines: list[str], rows: list[list[int]] | None, vocabulary: Vocab
 
 
 def _differing(lines: list[str], rows: list[list[int]], vocabulary: Vocabulary) -> list[int]:
-    return [row for row, tokens in enumerate(vocabulary.encode_all(lines)) if tokens != rows[row]]
+    """The lines that give other tokens, except where the data has lost a no-break space."""
+    subwords, symbols = vocabulary.subwords, vocabulary.symbols
+    broken = subwords.broken_pieces if isinstance(subwords, BpeCodes) else set()
+    return [
+        row
+        for row, tokens in enumerate(vocabulary.encode_all(lines))
+        if tokens != rows[row] and broken.isdisjoint(symbols[token] for token in rows[row])
+    ]
 
 
 def _is_few(wrong: list[int], lines: list[str]) -> bool:
@@ -120,6 +137,9 @@ def fitted(vocabulary: Vocabulary, lang: str, splits: Mapping[str, Split], side:
             lines += split.sides[side][::step]
             rows += split.tokens[lang][::step]
 
+    # This text comes from the tokens, so it is normalised already if it ever was to be.
+    vocabulary = copy(vocabulary)
+    vocabulary.normalizes_punctuation = False
     wrong = _differing(lines, rows, vocabulary)
     if wrong and isinstance(vocabulary.subwords, BpeCodes):
         # Codes are often applied with a vocabulary, which splits rare pieces further.

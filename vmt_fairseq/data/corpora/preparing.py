@@ -17,6 +17,7 @@ from vmt_fairseq.data.corpus import (
     place_captions,
 )
 from vmt_fairseq.data.prepared import Manifest, PreparedData
+from vmt_fairseq.data.text.fit import LINES_TO_JUDGE_BY, check_fit, sample_of
 from vmt_fairseq.data.text.form import TextForm
 from vmt_fairseq.data.text.languages import has_unspaced_script
 from vmt_fairseq.data.text.vocabulary import Segmenter, Vocabulary
@@ -26,11 +27,7 @@ from vmt_fairseq.files import check_line_counts, refuse_existing
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE_LINES = 2000
-#: Beyond these shares of unknown tokens, a dictionary was made for other text. Whole words, and
-#: a text too short to judge by, get the larger one.
-_MAX_SHARE_UNKNOWN, _MAX_SHARE_UNKNOWN_LOOSELY = 0.1, 0.4
-_TOKENS_TO_JUDGE_BY = 1000
+_MAX_SHARE_UNWRITABLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -74,12 +71,17 @@ def prepare(
         to_form = _former(settings, forms)
         splits = {name: split.map_text(to_form, settings.langs) for name, split in splits.items()}
         captions = map_captions(captions, to_form)
-    for side, (lang, vocabulary) in enumerate((vocabularies or {}).items()):
-        lines = _sample(splits["train"].sides[side])
-        if prepared is None:
-            _check_form(vocabulary, lang, lines, settings)
-        _check_unknown(vocabulary, lang, lines, settings)
-    return _write(splits, captions, tables, settings, vocabularies, forms)
+    if vocabularies is None:
+        return _write(splits, captions, tables, settings, None, forms)
+    if prepared is None:
+        for (lang, vocabulary), lines in zip(
+            vocabularies.items(), splits["train"].sides, strict=True
+        ):
+            _check_form(vocabulary, lang, sample_of(lines), settings)
+    _check_fit(splits, vocabularies, settings)
+    manifest = _write(splits, captions, tables, settings, vocabularies, forms)
+    _note_unwritable_references(settings.out)
+    return manifest
 
 
 def adopt(data_bin: Path, id_files: Mapping[str, Path], settings: Settings) -> Manifest:
@@ -96,7 +98,7 @@ def adopt(data_bin: Path, id_files: Mapping[str, Path], settings: Settings) -> M
     forms = {}
     for side, lang in enumerate(settings.langs):
         vocabularies[lang] = fitted(vocabularies[lang], lang, splits, side)
-        forms[lang] = TextForm.detect(_sample(splits["train"].sides[side]))
+        forms[lang] = TextForm.detect(sample_of(splits["train"].sides[side]))
         logger.info(f"the {lang} text is {forms[lang]}")
     for tokenized in (False, True):
         standard = TextForm.standard(tokenized=tokenized)
@@ -211,11 +213,9 @@ def _fill_references(split: Split) -> None:
         lines[:] = [line or first for line, first in zip(lines, split.target or (), strict=True)]
 
 
-def _sample(lines: list[str]) -> list[str]:
-    return lines[:: 1 + len(lines) // _SAMPLE_LINES]
-
-
-def _check_form(vocabulary: Vocabulary, lang: str, lines: list[str], settings: Settings) -> None:
+def _check_form(
+    vocabulary: Vocabulary, lang: str, lines: Sequence[str], settings: Settings
+) -> None:
     """Without a manifest, the dictionary's capitals and escapes are what shows its form."""
     known = "".join(symbol for symbol in vocabulary.symbols if not symbol.startswith("<"))
     if known.islower() and 2 * sum(line != line.lower() for line in lines) > len(lines):
@@ -231,12 +231,34 @@ def _check_form(vocabulary: Vocabulary, lang: str, lines: list[str], settings: S
         )
 
 
-def _check_unknown(vocabulary: Vocabulary, lang: str, lines: list[str], settings: Settings) -> None:
-    unknown, total = vocabulary.count_unknown(lines, vocabulary.encode_all(lines))
-    loosely = vocabulary.scheme == "none" or total < _TOKENS_TO_JUDGE_BY
-    if unknown > total * (_MAX_SHARE_UNKNOWN_LOOSELY if loosely else _MAX_SHARE_UNKNOWN):
-        raise InputError(
-            f"{unknown / total:.0%} of the pieces of the {lang} training text are unknown to "
-            f"dict.{lang}.txt in {settings.like}. Check that the subwords, the dictionary and the "
-            "text belong together, and that -s and -t are the right way round."
-        )
+def _check_fit(
+    splits: dict[str, Split], vocabularies: Mapping[str, Vocabulary], settings: Settings
+) -> None:
+    for name, split in splits.items():
+        for lang, lines in zip(settings.langs, split.sides, strict=False):
+            if name == "train" or len(lines) >= LINES_TO_JUDGE_BY:
+                text = f"the {lang} training text" if name == "train" else f"{name}'s {lang} text"
+                dictionary = f"dict.{lang}.txt in {settings.like}"
+                check_fit(vocabularies[lang], lines, text=text, dictionary=dictionary)
+
+
+def _note_unwritable_references(folder: Path) -> None:
+    """A model cannot write a character that its subwords read as another, such as a curly quote."""
+    data = PreparedData(folder)
+    lang = data.manifest.target_lang
+    vocabulary = Vocabulary.load(folder, lang)
+    for name, counts in data.manifest.splits.items():
+        if name == "train" or not counts.has_target:
+            continue
+        lines = data.text(name, lang)
+        changed = [
+            (line, written)
+            for line, tokens in zip(lines, vocabulary.encode_all(lines), strict=True)
+            if vocabulary.unk not in tokens and (written := vocabulary.decode(tokens)) != line
+        ]
+        if len(changed) > _MAX_SHARE_UNWRITABLE * len(lines):
+            logger.warning(
+                f"the model cannot write {len(changed):,} of the {len(lines):,} references in "
+                f"{name} exactly, which lowers scores a little. They are kept as they are:\n"
+                f"  reference: {changed[0][0]}\n  at best:   {changed[0][1]}"
+            )

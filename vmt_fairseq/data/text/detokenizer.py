@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from vmt_fairseq.data.text.punctuation import is_nllb, with_full_width_marks
 from vmt_fairseq.errors import InputError
 
 SCHEMES = ("sentencepiece", "subword_nmt", "wordpiece", "none")
@@ -42,18 +43,30 @@ def detect_scheme(symbols: Sequence[str]) -> str:
 
 
 class Detokenizer:
-    """Joins subwords, and leaves out padding, sentence marks and language tags."""
+    """Joins subwords, and leaves out padding, sentence marks and language tags.
 
-    def __init__(self, symbols: Sequence[str], scheme: str, *, unknown: str = UNKNOWN_IN_OUTPUT):
+    With `full_width`, Chinese and Japanese get back the punctuation that the subwords made ASCII.
+    """
+
+    def __init__(
+        self,
+        symbols: Sequence[str],
+        scheme: str,
+        *,
+        unknown: str = UNKNOWN_IN_OUTPUT,
+        full_width: bool = False,
+    ) -> None:
         if scheme not in SCHEMES:
             raise InputError(f"unknown subword scheme {scheme!r}. Use {', '.join(SCHEMES)}.")
         self._surfaces = [
             _surface(unknown if symbol == "<unk>" else symbol, scheme) for symbol in symbols
         ]
+        self._full_width, self._curly_quotes = full_width, full_width and is_nllb(symbols)
 
     def __call__(self, tokens: Iterable[int]) -> str:
         joined = b"".join(map(self._surfaces.__getitem__, tokens))
-        return " ".join(joined.decode(errors="replace").split())
+        text = " ".join(joined.decode(errors="replace").split())
+        return with_full_width_marks(text, quotes=self._curly_quotes) if self._full_width else text
 
 
 def _surface(symbol: str, scheme: str) -> bytes:
@@ -65,5 +78,6 @@ def _surface(symbol: str, scheme: str) -> bytes:
     if scheme == "wordpiece":
         return (symbol[2:] if symbol.startswith("##") else f" {symbol}").encode()
     if scheme == "subword_nmt" and symbol.endswith("@@"):
-        return symbol[:-2].encode()
+        # A bare mark is what fairseq leaves of a piece that was a no-break space.
+        return symbol[:-2].encode() or b" "
     return f"{symbol} ".encode()

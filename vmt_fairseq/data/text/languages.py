@@ -3,12 +3,10 @@
 import re
 from collections.abc import Sequence
 
-#: The characters of scripts without spaces between words, as ranges of a regular expression:
-#: kana and Han; then Thai, Lao, Tibetan, Burmese and Khmer.
-UNSPACED_CHARACTERS = (
-    "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-    "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
-)
+#: The characters of Japanese and Chinese, as ranges of a regular expression.
+KANA_AND_HAN = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+#: All scripts without spaces between words: those, then Thai, Lao, Tibetan, Burmese and Khmer.
+UNSPACED_CHARACTERS = f"{KANA_AND_HAN}\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
 
 _OTHER_NAMES = {
     "en": "eng english 英文 英语",

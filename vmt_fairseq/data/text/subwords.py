@@ -100,6 +100,11 @@ class Subwords:
         return unchanged and not any(WORD_START in piece[1:] for piece in self.pieces)
 
     @property
+    def folds_full_width(self) -> bool:
+        """Whether the model reads a full-width comma as an ASCII one, as most models do."""
+        return "," in self._processor.normalize("，")
+
+    @property
     def pieces(self) -> list[str]:
         """Every piece that text can be split into: not `<unk>`, `<s>` or `</s>`."""
         model = self._processor

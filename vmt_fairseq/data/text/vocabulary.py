@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG, Detokenizer, detect_scheme
+from vmt_fairseq.data.text.punctuation import is_nllb, needs_full_width, nllb_normalizer
 from vmt_fairseq.data.text.subwords import Subwords
 from vmt_fairseq.data.text.word_subwords import BpeCodes, WholeWords
 from vmt_fairseq.errors import InputError
@@ -71,6 +72,10 @@ class Vocabulary:
         self.subwords, self.rows = subwords, list(rows)
         self.symbols = list(_SPECIAL_SYMBOLS)
         self._indices = {symbol: index for index, symbol in enumerate(self.symbols)}
+        #: How often the model's data has each symbol.
+        self.counts: dict[str, int] = {}
+        #: Whether decoded text needs its full-width punctuation back. Only a folder can tell.
+        self.full_width = False
         for number, row in enumerate(map(str.rstrip, rows), 1):
             symbol, space, count = row.removesuffix(_OVERWRITE).rpartition(" ")
             repeated = symbol in self._indices and not row.endswith(_OVERWRITE)
@@ -81,7 +86,10 @@ class Vocabulary:
                 )
             self._indices[symbol] = len(self.symbols)
             self.symbols.append(symbol)
+            self.counts[symbol] = int(count)
         self.eos, self.unk = map(_SPECIAL_SYMBOLS.index, ("</s>", "<unk>"))
+        #: Whether text passes through Moses' punctuation normalisation before it is split.
+        self.normalizes_punctuation = is_nllb(self.symbols)
 
     @classmethod
     def learn(
@@ -116,6 +124,7 @@ class Vocabulary:
                 f"{BpeCodes.file_name(lang)}. "
                 + (fix if scheme in options else "Text cannot be split into WordPieces here.")
             )
+        vocabulary.full_width = needs_full_width(folder, lang, subwords, vocabulary.symbols)
         return vocabulary
 
     def save(self, folder: Path, lang: str) -> None:
@@ -142,11 +151,18 @@ class Vocabulary:
         return self.encode_all([line])[0]
 
     def encode_all(self, lines: Sequence[str]) -> list[list[int]]:
+        return list(map(self.tokens, self.pieces(lines)))
+
+    def tokens(self, pieces: Iterable[str]) -> list[int]:
+        """The tokens of one sentence's pieces, closed by the end of sentence."""
         index, unk = self._indices.get, self.unk
-        return [
-            [*[index(piece, unk) for piece in pieces], self.eos]
-            for pieces in _pieces(self.subwords, lines)
-        ]
+        return [*[index(piece, unk) for piece in pieces], self.eos]
+
+    def pieces(self, lines: Sequence[str]) -> Iterable[list[str]]:
+        """Each line's pieces, whether or not the dictionary has them."""
+        if self.normalizes_punctuation:
+            lines = list(map(nllb_normalizer(), lines))
+        return _pieces(self.subwords, lines)
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Text in the data's form."""
@@ -154,7 +170,7 @@ class Vocabulary:
 
     @cached_property
     def _detokenizer(self) -> Detokenizer:
-        return Detokenizer(self.symbols, self.scheme)
+        return Detokenizer(self.symbols, self.scheme, full_width=self.full_width)
 
     def count_unknown(
         self, lines: Sequence[str], sentences: Sequence[list[int]]

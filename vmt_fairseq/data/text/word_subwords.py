@@ -64,6 +64,16 @@ class BpeCodes:
     def encode(self, lines: Iterable[str]) -> list[list[str]]:
         return [self._bpe.segment_tokens(line.split()) for line in lines]
 
+    @property
+    def broken_pieces(self) -> set[str]:
+        """The tokens that fairseq makes of pieces with white space, such as a no-break space.
+
+        subword-nmt ends a word only at an ordinary space, but fairseq ends a token at any.
+        """
+        merged = (row.replace(" ", "") for row in self.codes.split("\n") if row[:9] != "#version:")
+        pieces = (each[:-4] if each.endswith("</w>") else f"{each}@@" for each in merged)
+        return {"@@"}.union(*(each.split() for each in pieces if each.split() != [each]))
+
     def files(self, lang: str) -> dict[str, bytes]:
         """What a prepared folder stores, by file name."""
         files = {self.file_name(lang): self.codes.encode()}
