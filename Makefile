@@ -4,12 +4,13 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 TORCH ?= 2.13.0
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) micromamba)
+PYTHON311 ?= python3.11
 PYTHON312 ?= python3.12
 BIN := .venv/bin
 EXTRAS := video,pretrained,subtitles,bpe,probes,test
 PYTEST := pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install demo test lint test-3.12 test-meta test-install check-gpu
+.PHONY: install demo test lint test-3.12 test-lowest test-meta test-install check-gpu
 
 install: .venv/.installed
 
@@ -41,6 +42,19 @@ test-3.12: .venv-3.12/.installed
 .venv-3.12/.installed: pyproject.toml setup.py
 	scripts/make-environment "$(PYTHON312)" .venv-3.12 $(TORCH)
 	scripts/install .venv-3.12/bin/python -e '.[$(EXTRAS)]'
+	touch $@
+
+# The same tests with the lowest versions that pyproject.toml allows. Some predate Python 3.12.
+test-lowest: .venv-lowest/.installed
+	.venv-lowest/bin/$(PYTEST)
+
+.venv-lowest/.installed: pyproject.toml setup.py
+	mkdir -p .venv-lowest
+	$(PYTHON311) scripts/lowest-versions > .venv-lowest/constraints.txt
+	scripts/make-environment "$(PYTHON311)" .venv-lowest \
+		$$(sed -n 's/^torch==//p' .venv-lowest/constraints.txt)
+	scripts/install .venv-lowest/bin/python -c .venv-lowest/constraints.txt \
+		-e '.[$(EXTRAS),benchmarks]'
 	touch $@
 
 # The same tests on Meta's own fairseq, under Python 3.10.
