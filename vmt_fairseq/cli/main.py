@@ -85,7 +85,9 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def _flush_output() -> None:
-    print(end="", flush=True)
+    # A job that was started with its output closed has none.
+    if sys.stdout is not None:
+        sys.stdout.flush()
 
 
 def _output_has_no_reader() -> bool:

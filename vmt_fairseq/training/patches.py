@@ -56,7 +56,7 @@ class Patch:
     hosts: Hosts
     #: What happens without it.
     reason: str
-    #: Its test: in tests/training/test_patches.py, unless it is of launchers, speed or a GPU.
+    #: Its test, in tests/training or tests/gpu.
     test: str
 
     def install(self) -> None:

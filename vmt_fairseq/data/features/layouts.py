@@ -44,7 +44,7 @@ class Rows:
     path: Path
     key: str
     array: Array
-    #: The file's other arrays that may be ids, though none is surely this array's.
+    #: The file's other arrays that may be ids.
     lists: Mapping[str, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
