@@ -13,8 +13,8 @@ from vmt_fairseq.cli.main import main
 from vmt_fairseq.data import FeatureStore
 from vmt_fairseq.files import read_lines
 from vmt_fairseq.matching.matcher import Matcher
+from vmt_fairseq.recipe.logs import read_curves
 from vmt_fairseq.report.changes import changed_sentences
-from vmt_fairseq.report.logs import read_curves
 from vmt_fairseq.report.run import Run
 
 

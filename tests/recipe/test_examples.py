@@ -19,11 +19,11 @@ from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import write_lines
 from vmt_fairseq.recipe import demo_corpus
 from vmt_fairseq.recipe.checks import check_commands
+from vmt_fairseq.recipe.logs import read_curves
 from vmt_fairseq.recipe.plan import make_plan
 from vmt_fairseq.recipe.records import RewardSettings
 from vmt_fairseq.recipe.source import read_recipe
 from vmt_fairseq.report.changes import changed_sentences
-from vmt_fairseq.report.logs import read_curves
 from vmt_fairseq.report.run import Run
 
 ROOT = Path(__file__).parents[2]

@@ -145,7 +145,7 @@ def test_named_test_sets_references_metrics_and_videos_reach_the_results(scored)
     scored.run(*settings)
     assert "also stand in the training data: 1." in scored.capsys.readouterr().out
     stored = json.loads((scored.out / "results.json").read_text())
-    assert read_results(scored.out).as_json() == stored
+    assert read_results(scored.out, {}).as_json() == stored
     tuned, ours, references = (
         stored["systems"]["tuned"]["coco"],
         spoilt(0.2, 2),

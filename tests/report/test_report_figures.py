@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vmt_fairseq.recipe.logs import MAX_POINTS, read_curves
 from vmt_fairseq.report.changes import mark
 from vmt_fairseq.report.charts import Axis, histogram
-from vmt_fairseq.report.logs import MAX_POINTS, read_curves
 
 
 def line(tag, text):

@@ -6,6 +6,9 @@ from pathlib import Path, PurePath
 
 from vmt_fairseq.recipe.stage import Stage
 
+#: How the name of a training's best checkpoint begins.
+BEST_CHECKPOINT = "checkpoint_best"
+
 
 class Kind(str, Enum):
     TRAINING = "training"
@@ -33,7 +36,7 @@ class StageFacts:
     """The path of what a stage wrote starts at the run's folder. An input's is absolute."""
 
     kind: Kind = Kind.OTHER
-    #: The checkpoints that it fine-tunes, averages or translates with.
+    #: The checkpoints that it fine-tunes, averages, translates with or passes on.
     models: list[str] = field(default_factory=list)
     matcher: str | None = None
     video_features: str | None = None
@@ -54,6 +57,11 @@ class StageFacts:
         models = [given.get("--finetune-from-model" if kind.trains else "--path", "")]
         if kind is Kind.AVERAGING:
             models = [value for option, value in arguments if not option]
+        elif kind is Kind.OTHER:
+            # A user's own command, such as `cp`, may pass a checkpoint on under another name.
+            models += [
+                value for _, value in arguments if BEST_CHECKPOINT in value and value not in models
+            ]
         validated = given.get("--valid-subset", "valid").split(",")
         decoding = [
             f"{option} {value}"
@@ -86,16 +94,20 @@ def maker_of(path: str, facts: dict[str, StageFacts]) -> str | None:
     return next((name for name in folders if name in facts), None)
 
 
-def splits_that_chose(path: str, facts: dict[str, StageFacts]) -> set[str]:
-    """The splits whose scores picked the file at `path`, or a checkpoint that it comes from."""
-    splits, waiting, seen = set(), [path], {path}
+def trainings_that_chose(path: str, facts: dict[str, StageFacts]) -> set[str]:
+    """The trainings whose best checkpoint is the file at `path`, or one that it comes from."""
+    trainings, waiting, seen = set(), [path], {path}
     while waiting:
         if (name := maker_of(file := waiting.pop(), facts)) is None:
             continue
-        if (split := facts[name].validates_on) and PurePath(file).name.startswith(
-            "checkpoint_best"
-        ):
-            splits.add(split)
+        if facts[name].kind.trains and PurePath(file).name.startswith(BEST_CHECKPOINT):
+            trainings.add(name)
         waiting += set(facts[name].models) - seen
         seen.update(facts[name].models)
-    return splits
+    return trainings
+
+
+def splits_that_chose(path: str, facts: dict[str, StageFacts]) -> set[str]:
+    """The splits whose scores picked the file at `path`, or a checkpoint that it comes from."""
+    trainings = trainings_that_chose(path, facts)
+    return {split for name in trainings if (split := facts[name].validates_on)}

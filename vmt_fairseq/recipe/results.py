@@ -1,10 +1,11 @@
 """A run's results, and their form in `results.json`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from vmt_fairseq.evaluation.metrics import METRICS
 from vmt_fairseq.evaluation.significance import LEVEL
+from vmt_fairseq.recipe.kept_start import KeptStart
 from vmt_fairseq.recipe.records import FORMAT_VERSION
 
 #: Follows a split's name, for its sentences that have features.
@@ -97,6 +98,14 @@ class SystemScores:
     chose_checkpoint: bool
     #: How many of the split's pairs also stand in the training split, if that is known.
     pairs_in_training: int | None
+    #: The fine-tunings behind the system whose best checkpoint is only their start.
+    kept_starts: list[KeptStart]
+
+    @property
+    def mark(self) -> str:
+        """What a table must show beside the system's name, if anything."""
+        stages = ", ".join(each.stage for each in self.kept_starts)
+        return f"start kept in {stages}" if stages else ""
 
     def as_json(self) -> dict[str, Any]:
         flat: dict[str, Any] = {}
@@ -111,6 +120,7 @@ class SystemScores:
             "sentences": self.sentences,
             "chose_checkpoint": self.chose_checkpoint,
             "pairs_in_training": self.pairs_in_training,
+            "kept_starts": [asdict(each) for each in self.kept_starts],
             "runs": [
                 {"seed": run.seed, **run.scores, "translations": run.translations}
                 for run in self.runs
@@ -140,6 +150,7 @@ class SystemScores:
             controls={name: Comparison.from_json(each) for name, each in flat["controls"].items()},
             chose_checkpoint=flat["chose_checkpoint"],
             pairs_in_training=flat["pairs_in_training"],
+            kept_starts=[KeptStart(**each) for each in flat["kept_starts"]],
         )
 
 
@@ -163,6 +174,10 @@ class SplitScores:
     def labels(self) -> dict[str, str]:
         return {name: METRICS[name].label for name in self._first.metrics}
 
+    def marked(self, system: str) -> str:
+        mark = self.systems[system].mark
+        return f"{system} ({mark})" if mark else system
+
     @property
     def comparisons(self) -> list[tuple[str, str, Comparison]]:
         """Each with its system's name and its control's."""
@@ -182,8 +197,9 @@ class SplitScores:
 
     @property
     def cautions(self) -> list[str]:
-        """Why these scores may be too high."""
-        cautions = []
+        """Why these scores may mislead."""
+        kept = (each for system in self.systems.values() for each in system.kept_starts)
+        cautions = [str(each) for each in dict.fromkeys(kept)]
         if chosen := [name for name, each in self.systems.items() if each.chose_checkpoint]:
             cautions.append(
                 f"These sentences also chose the checkpoint of {', '.join(chosen)}, "

@@ -11,9 +11,10 @@ from pathlib import Path
 from vmt_fairseq import __version__
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.recipe.checks import VmtCheck, check_commands, check_inputs, check_splits
-from vmt_fairseq.recipe.facts import StageFacts
+from vmt_fairseq.recipe.facts import BEST_CHECKPOINT, StageFacts
 from vmt_fairseq.recipe.folder import LAST_CHECKPOINT, RunFolder, claim
 from vmt_fairseq.recipe.gpus import check_gpus, leaves_gpus_open
+from vmt_fairseq.recipe.kept_start import read_kept_start
 from vmt_fairseq.recipe.plan import Plan
 from vmt_fairseq.recipe.process import COMMAND, Job, last_lines, logged_warnings
 from vmt_fairseq.recipe.records import Progress, RewardSettings
@@ -207,12 +208,23 @@ class _Runner:
         return not missing
 
     def _accept(self, stage: Stage) -> None:
-        if warnings := logged_warnings(self.folder.path / stage.name):
+        warnings = logged_warnings(self.folder.path / stage.name)
+        # A matcher, or a model that no system scores, has no row in a table that could say this.
+        if self._hands_on_its_best(stage) and (
+            kept := read_kept_start(self.folder.path / stage.name)
+        ):
+            warnings.append(str(kept))
+        if warnings:
             self.warnings[stage.name] = warnings
             for warning in warnings:
                 logger.warning("%s: %s", stage.name, warning)
         check_splits(self.plan, self.folder.path, maker=stage.name)
         self.finished.add(stage.name)
+
+    def _hands_on_its_best(self, stage: Stage) -> bool:
+        """A training of which the plan reads nothing is there for the user to take its best."""
+        read = [file.path for file in self.plan.files if file.maker == stage.name]
+        return not read or any(BEST_CHECKPOINT in path for path in read)
 
     def _skip(self, stage: Stage, reason: str) -> None:
         self._say(stage, reason)

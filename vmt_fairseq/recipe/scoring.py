@@ -16,6 +16,7 @@ from vmt_fairseq.evaluation.metrics import METRICS, Bleu, Metric, MetricSettings
 from vmt_fairseq.evaluation.significance import Bootstrap, Resampled
 from vmt_fairseq.files import check_line_counts, read_lines, read_text
 from vmt_fairseq.recipe.facts import StageFacts, splits_that_chose
+from vmt_fairseq.recipe.kept_start import kept_starts
 from vmt_fairseq.recipe.plan import Plan
 from vmt_fairseq.recipe.records import Scoring, Translations
 from vmt_fairseq.recipe.results import (
@@ -110,6 +111,7 @@ def score_splits(
                     controls={each: scorer.comparison(runs, systems[each]) for each in controls},
                     chose_checkpoint=split in splits_that_chose(runs[0].translations, facts),
                     pairs_in_training=leaked,
+                    kept_starts=kept_starts([run.translations for run in runs], facts, out),
                 )
     return scored
 

@@ -1,4 +1,4 @@
-"""Reading a run's records. Those of release 0.1 are brought up to date, in memory only."""
+"""Reading a run's records. Those of earlier releases are brought up to date, in memory only."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from typing import Any
 from vmt_fairseq.files import read_text
 from vmt_fairseq.recipe.facts import StageFacts
 from vmt_fairseq.recipe.gpus import leaves_gpus_open
+from vmt_fairseq.recipe.kept_start import kept_starts
 from vmt_fairseq.recipe.process import COMMAND, LOG, logged_gpus
 from vmt_fairseq.recipe.records import (
     PROGRESS,
@@ -49,18 +50,22 @@ def read_progress(run: Path) -> Progress | None:
         return Progress.from_json(fields)
 
 
-def read_results(run: Path) -> Results | None:
+def read_results(run: Path, facts: dict[str, StageFacts]) -> Results | None:
     if not (fields := read_fields(run / RESULTS)):
         return None
     with refusing_damage(run / RESULTS):
+        scored = [scores for splits in fields["systems"].values() for scores in splits.values()]
+        for scores in scored:
+            if "kept_starts" not in scores:
+                paths = [each["translations"] for each in scores["runs"]]
+                scores["kept_starts"] = [asdict(each) for each in kept_starts(paths, facts, run)]
         if "gpus" in fields:
             return Results.from_json(fields)
         # Those p-values are too small, so they go.
-        for splits in fields["systems"].values():
-            for scores in splits.values():
-                scores |= {"chose_checkpoint": False, "pairs_in_training": None}
-                for control in scores["controls"].values():
-                    control |= {"p_value": None, "p_value_by_seed": {}, "signature": ""}
+        for scores in scored:
+            scores |= {"chose_checkpoint": False, "pairs_in_training": None}
+            for control in scores["controls"].values():
+                control |= {"p_value": None, "p_value_by_seed": {}, "signature": ""}
         return Results.from_json(fields | {"gpus": {}}, outdated=True)
 
 

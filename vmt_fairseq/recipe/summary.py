@@ -11,7 +11,7 @@ def format_results(results: Results) -> str:
         rows = [
             ["system", *split.labels.values(), "length", "BLEU by seed", "against its controls"]
         ]
-        rows += [[name, *_cells(scores)] for name, scores in split.systems.items()]
+        rows += [[split.marked(name), *_cells(scores)] for name, scores in split.systems.items()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines.append(f"{split.name}: {split.size}")
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

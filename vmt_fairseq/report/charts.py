@@ -10,9 +10,9 @@ import numpy as np
 
 from vmt_fairseq.evaluation.metrics import METRICS
 from vmt_fairseq.recipe.facts import Kind, StageFacts
+from vmt_fairseq.recipe.logs import Curve, read_curves, read_decodings
 from vmt_fairseq.recipe.process import LOG
 from vmt_fairseq.recipe.results import SplitScores
-from vmt_fairseq.report.logs import Curve, read_curves, read_decodings
 from vmt_fairseq.report.run import Run, State
 
 #: The plot's edges within a chart of 320 by 180.

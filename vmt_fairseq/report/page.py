@@ -60,7 +60,8 @@ def render(run: Run) -> str:
             stage.name: found
             for stage in begun
             if (found := logged_warnings(run.folder / stage.name))
-        },
+        }
+        | (run.results.warnings if run.results else {}),
         log_ends={
             stage.name: last_lines(log, 8)
             for stage in begun

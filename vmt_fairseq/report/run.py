@@ -53,7 +53,7 @@ class Run:
                 "or `vmt demo`. Repeating that command writes the file again."
             )
         self.folder, self.progress, self.scoring = folder, progress, progress.scoring
-        self.results = read_results(folder)
+        self.results = read_results(folder, progress.facts)
         if self.results:
             self.state = State.FINISHED
         elif progress.error:

@@ -18,6 +18,7 @@ _LATEX_ESCAPES = str.maketrans(
     # These would join their neighbours in a ligature, or become an argument of the \\ before them.
     | {character: f"{{{character}}}" for character in "-`[]*"}
 )
+_DAGGER = r"$^{\dagger}$"
 #: A spreadsheet runs a cell that begins with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -74,15 +75,17 @@ def _csv_rows(run: Run, split: SplitScores) -> Iterator[dict[str, Cell]]:
                 f"{each.scores[metric]:.4f}" for each in scores.runs
             )
         row["length_ratio"] = scores.length_ratio.mean
+        # A new column goes last, so that a spreadsheet's references to the others still hold.
+        last = ending | {"kept_starts": " ".join(each.stage for each in scores.kept_starts)}
         if not scores.controls:
-            yield row | ending
+            yield row | last
         for control, comparison in scores.controls.items():
             tests: dict[str, Cell] = {"control": control}
             for metric, gain in comparison.gains.items():
                 tests |= {f"{metric}_gain": gain.value, **_ends(f"{metric}_gain", gain.interval)}
                 tests[f"{metric}_p_value"] = gain.p_value
                 tests[f"{metric}_significant"] = None if gain.p_value is None else gain.significant
-            yield row | tests | ending
+            yield row | tests | last
 
 
 def _ends(name: str, interval: list[float] | None) -> dict[str, Cell]:
@@ -105,7 +108,7 @@ def _latex_table(run: Run, split: SplitScores) -> str:
     ]
     rows = [
         [
-            escape_latex(name),
+            _latex_name(split, name),
             _seeds(scores, run.planned_seeds(split.name, name)),
             *map(_latex_score, scores.metrics.values()),
         ]
@@ -118,17 +121,29 @@ def _latex_table(run: Run, split: SplitScores) -> str:
     ]
     if split.comparisons:
         rows = [
-            [escape_latex(name), escape_latex(control), split.labels[metric], *_latex_gain(gain)]
+            [
+                _latex_name(split, name),
+                _latex_name(split, control),
+                split.labels[metric],
+                *_latex_gain(gain),
+            ]
             for name, control, comparison in split.comparisons
             for metric, gain in comparison.gains.items()
         ]
         heading = ["System", "Control", "Metric", "Difference", r"95\% interval", "$p$"]
         lines += [r"\par\medskip", *_tabular("lllrcr", heading, rows)]
         caption.append(r"$^{*}$: $p < 0.05$ in a two-sided paired bootstrap test.")
+    for name, scores in split.systems.items():
+        if scores.mark:
+            caption.append(f"{_DAGGER}{escape_latex(f'{name}: {scores.mark}')}.")
     caption += map(escape_latex, _notes(run, split))
     comments = [f"% {' '.join(signature.split())}" for signature in split.signatures]
     ending = [rf"\caption{{{' '.join(caption)}}}", r"\end{table}", ""]
     return "\n".join([*comments, r"\begin{table}", r"\centering\small", *lines, *ending])
+
+
+def _latex_name(split: SplitScores, system: str) -> str:
+    return escape_latex(system) + (_DAGGER if split.systems[system].mark else "")
 
 
 def _tabular(columns: str, heading: list[str], rows: list[list[str]]) -> list[str]:

@@ -38,6 +38,7 @@ def _compete(trainer: Any, batches: Any) -> None:
     # fairseq's iterator cannot give its state until an epoch has begun.
     unread = {"version": 2, "epoch": batches.epoch, "iterations_in_epoch": 0, "shuffle": True}
     checkpoint_utils.save_checkpoint(only_best, trainer, MidEpoch(batches.epoch, unread), score)
+    # `vmt run` reads this line, to tell whether the start was kept.
     logger.info(
         f"the starting model has {run.checkpoint.best_checkpoint_metric} {score}, and stays the "
         "best checkpoint until a later one does as well"
