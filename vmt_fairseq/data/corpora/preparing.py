@@ -71,17 +71,12 @@ def prepare(
         to_form = _former(settings, forms)
         splits = {name: split.map_text(to_form, settings.langs) for name, split in splits.items()}
         captions = map_captions(captions, to_form)
-    if vocabularies is None:
-        return _write(splits, captions, tables, settings, None, forms)
-    if prepared is None:
-        for (lang, vocabulary), lines in zip(
-            vocabularies.items(), splits["train"].sides, strict=True
-        ):
-            _check_form(vocabulary, lang, sample_of(lines), settings)
-    _check_fit(splits, vocabularies, settings)
-    manifest = _write(splits, captions, tables, settings, vocabularies, forms)
-    _note_unwritable_references(settings.out)
-    return manifest
+    if vocabularies:
+        if prepared is None:
+            for lang, lines in zip(settings.langs, splits["train"].sides, strict=True):
+                _check_form(vocabularies[lang], lang, sample_of(lines), settings)
+        _check_fit(splits, vocabularies, settings)
+    return _write(splits, captions, tables, settings, vocabularies, forms)
 
 
 def adopt(data_bin: Path, id_files: Mapping[str, Path], settings: Settings) -> Manifest:
@@ -185,7 +180,7 @@ def _write(
         for lang, lines in zip(settings.langs, split.sides, strict=False):
             if empty := lines.count(""):
                 logger.warning(f"{name} has {empty:,} empty {lang} sentences, kept in place")
-    return write_data(
+    manifest = write_data(
         settings.out,
         splits,
         source_lang=settings.langs[0],
@@ -196,6 +191,9 @@ def _write(
         joint=settings.joint_vocab,
         forms=forms,
     )
+    if vocabularies:
+        _warn_of_unwritable_references(settings.out)
+    return manifest
 
 
 def _read_references(splits: dict[str, Split], name: str, path: Path) -> tuple[Split, list[str]]:
@@ -242,7 +240,7 @@ def _check_fit(
                 check_fit(vocabularies[lang], lines, text=text, dictionary=dictionary)
 
 
-def _note_unwritable_references(folder: Path) -> None:
+def _warn_of_unwritable_references(folder: Path) -> None:
     """A model cannot write a character that its subwords read as another, such as a curly quote."""
     data = PreparedData(folder)
     lang = data.manifest.target_lang

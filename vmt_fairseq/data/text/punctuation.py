@@ -43,7 +43,8 @@ def needs_full_width(folder: Path, lang: str, subwords: object, symbols: Sequenc
     """Whether subwords have turned a language's full-width marks into ASCII ones.
 
     SentencePiece does that by default. A prepared folder's validation text shows which marks its
-    corpus has. An export has a record in place of text, unless it is an imported model.
+    corpus has. An export has a record in place of text. With neither, only the language tags of
+    M2M-100 and NLLB say so.
     """
     if not (isinstance(subwords, Subwords) and subwords.folds_full_width):
         return False
@@ -52,7 +53,8 @@ def needs_full_width(folder: Path, lang: str, subwords: object, symbols: Sequenc
         full_width, ascii_marks = (
             len(pattern.findall(lines)) for pattern in (_FULL_WIDTH_MARK, _ASCII_MARK)
         )
-        return bool(lines) and full_width >= ascii_marks
+        if full_width != ascii_marks:
+            return full_width > ascii_marks
     if (record := folder / record_name(lang)).is_file():
         return read_trimmed_lines(record) == ["full-width"]
     return is_nllb(symbols) or "__zh__" in symbols
