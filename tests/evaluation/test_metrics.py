@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import sacrebleu
 from hypothesis import given, settings
@@ -19,7 +21,7 @@ def assert_equal_to_sacrebleu(name, tokenize, hypotheses, references):
     assert ours.signature(len(references)) == str(corpus.get_signature())
     rows = zip(hypotheses, *references, strict=True)
     expected = [single.sentence_score(line, rest).score for line, *rest in rows]
-    assert ours.sentence_scores(statistics) == expected
+    assert ours.sentence_scores(statistics) == pytest.approx(expected, rel=1e-12, abs=0)
 
 
 @settings(derandomize=True, deadline=None)
@@ -34,8 +36,35 @@ def test_our_counts_give_sacrebleus_scores(rows, count, tokenize):
         assert_equal_to_sacrebleu(name, tokenize, hypotheses, references[:count])
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
 @pytest.mark.parametrize("name", ["bleu", "chrf"])
-def test_on_real_text_in_several_blocks(real_data, name):
+def test_repetitive_hypotheses_that_share_references(name, count):
+    rng = random.Random(count)
+
+    def lines(number):
+        return [" ".join(rng.choices("aabc", k=rng.randrange(16))) for _ in range(number)]
+
+    groups = rng.choices([lines(count) for _ in range(30)], k=150)
+    assert_equal_to_sacrebleu(name, "none", lines(150), list(zip(*groups, strict=True)))
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(LINES, LINES, LINES), min_size=1, max_size=4))
+def test_length_neutral_bleu_is_add_one_smoothing_with_a_longer_reference(rows):
+    hypotheses, *references = zip(*rows, strict=True)
+    ours, expected = METRICS["bleu"](MetricSettings("char")), []
+    for line, *rest in rows:
+        plain = sacrebleu.sentence_bleu(line, rest, tokenize="char")
+        counts = plain.counts, plain.totals, plain.sys_len, plain.ref_len + 1
+        expected.append(sacrebleu.BLEU.compute_bleu(*counts, "add-k", effective_order=True).score)
+    statistics = ours.statistics(hypotheses, references)
+    found = ours.sentence_scores(statistics, smoothing="length-neutral")
+    assert found == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("name", ["bleu", "chrf"])
+def test_on_real_text_in_several_blocks(real_data, name, monkeypatch):
+    monkeypatch.setattr("vmt_fairseq.evaluation.metrics._BLOCK", 256)
     raw = real_data / "multi30k/task2/raw"
     hypotheses, *references = (read_lines(raw / f"val.{n}.de.gz")[:300] for n in (1, 2, 3))
     assert_equal_to_sacrebleu(name, "13a", hypotheses, references)
@@ -44,7 +73,7 @@ def test_on_real_text_in_several_blocks(real_data, name):
 def test_ter_counts_characters_where_bleu_does():
     ter = METRICS["ter"](MetricSettings("char"))
     statistics = ter.statistics(["一只狗在跑。"], [["一只狗在跑步。"]])
-    assert ter.sentence_scores(statistics) == [pytest.approx(100 / 7)]
+    assert ter.sentence_scores(statistics) == pytest.approx([100 / 7])
 
 
 @pytest.mark.parametrize("name", ["bleu", "chrf", "ter"])

@@ -27,7 +27,8 @@ sentences = st.lists(st.sampled_from(["a", "b", "cat,", "猫", "了。"]), max_s
 @given(sentences, sentences, st.sampled_from(["13a", "char", "none", "zh"]))
 def test_bleu_equals_sacrebleu(hypothesis, reference, tokenizer):
     expected = sacrebleu.sentence_bleu(hypothesis, [reference], tokenize=tokenizer).score / 100
-    assert rewards({"bleu": 1}, [hypothesis], [reference], tokenizer=tokenizer) == [expected]
+    found = rewards({"bleu": 1}, [hypothesis], [reference], tokenizer=tokenizer)
+    assert found == pytest.approx([expected], rel=1e-12, abs=0)
 
 
 @given(st.lists(st.tuples(sentences, sentences.filter(bool)), min_size=1, max_size=5))
@@ -43,7 +44,8 @@ def test_bleu_equals_sacrebleu_on_real_chinese(real_data):
         sacrebleu.sentence_bleu(hypothesis, [reference], tokenize="char").score / 100
         for hypothesis, reference in zip(hypotheses, references, strict=True)
     ]
-    assert rewards({"bleu": 1}, hypotheses, references, tokenizer="char") == expected
+    found = rewards({"bleu": 1}, hypotheses, references, tokenizer="char")
+    assert found == pytest.approx(expected, rel=1e-12, abs=0)
 
 
 def test_length_neutral_bleu_by_hand():

@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import sacrebleu
+from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from tqdm import tqdm
 
 from vmt_fairseq.data.text.languages import language_code
@@ -18,9 +21,12 @@ from vmt_fairseq.evaluation.ngrams import Sentences, clipped_matches
 #: sacreBLEU's other tokenizers download a model or need further packages.
 TOKENIZERS = ("13a", "char", "intl", "none", "zh")
 #: Sentences that are counted at a time, which bounds the memory.
-_BLOCK = 256
+_BLOCK = 1024
 #: One list of lines for each reference translation.
 References = Sequence[Sequence[str]]
+_Item = TypeVar("_Item")
+#: 13a's rules never look past a space, so it is given one word at a time, and words are remembered.
+_tokenize_13a = lru_cache(maxsize=2**16)(Tokenizer13a())
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,9 @@ class Metric(ABC):
     def corpus_score(self, totals: Sequence[float]) -> float:
         """The score, in percent, of sentences whose statistics add up to `totals`."""
 
-    def sentence_scores(self, statistics: np.ndarray) -> list[float]:
-        return [self.corpus_score(row) for row in statistics.tolist()]
+    def sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
+        """Each sentence's own score, in percent."""
+        return np.array([self.corpus_score(row) for row in statistics.tolist()])
 
     @abstractmethod
     def signature(self, references: int) -> str:
@@ -71,6 +78,18 @@ class Metric(ABC):
 def _signature(scorer: sacrebleu.metrics.base.Metric, references: int) -> str:
     scorer.num_refs = references
     return str(scorer.get_signature())
+
+
+def _distinct(references: Sequence[_Item]) -> tuple[list[_Item], np.ndarray]:
+    """Each reference once, since a reward's hypotheses share theirs, and each one's index there."""
+    indices: dict[_Item, int] = {}
+    index_of = np.array([indices.setdefault(each, len(indices)) for each in references])
+    return list(indices), index_of
+
+
+def _mean_over_orders(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Both have shape (sentences, orders). A sentence with no order that counts gets zero."""
+    return (values * counted).sum(axis=1) / np.maximum(counted.sum(axis=1), 1)
 
 
 class Bleu(Metric):
@@ -83,32 +102,47 @@ class Bleu(Metric):
         self._scorer = sacrebleu.BLEU(tokenize=settings.tokenize)
 
     def words(self, line: str) -> list[str]:
-        tokenize, line = self._scorer.tokenizer, line.rstrip()
         if self.settings.tokenize == "13a":
-            # Its rules never look past a space, and it remembers words that it has seen.
-            return " ".join(map(tokenize, line.split(" "))).split()
-        return tokenize(line).split()
+            return " ".join(map(_tokenize_13a, line.rstrip().split(" "))).split()
+        return self._scorer.tokenizer(line.rstrip()).split()
+
+    def _tokenized(self, lines: Sequence[str]) -> Sentences:
+        if self.settings.tokenize == "char":
+            return Sentences.of_characters(lines)
+        return Sentences.of_words([self.words(line) for line in lines])
 
     def _count(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
-        numbers: dict[str, int] = {}
-        output, *wanted = (
-            Sentences.of_words([self.words(line) for line in lines], numbers)
-            for lines in (hypotheses, *references)
-        )
+        groups, group_of = _distinct(list(zip(*references, strict=True)))
+        lines = [*hypotheses, *chain.from_iterable(groups)]
+        output, wanted = self._tokenized(lines).split(len(hypotheses))
         # The reference that is closest in length counts, and of two the shorter.
-        lengths = np.sort([reference.lengths for reference in wanted], axis=0)
+        lengths = np.sort(wanted.lengths.reshape(len(groups), -1))[group_of].T
         closest = lengths[abs(lengths - output.lengths).argmin(axis=0), np.arange(len(hypotheses))]
-        matches = clipped_matches(output, wanted, 4)
+        matches = clipped_matches(output, wanted, group_of, orders=4, group_size=len(references))
         return np.column_stack([output.lengths, closest, matches, output.ngram_counts(4)])
 
-    def corpus_score(self, totals: Sequence[float], *, effective_order: bool = False) -> float:
+    def corpus_score(self, totals: Sequence[float]) -> float:
         length, reference_length, *counts = map(round, totals)
         return sacrebleu.BLEU.compute_bleu(
-            counts[:4], counts[4:], length, reference_length, "exp", None, effective_order
+            counts[:4], counts[4:], length, reference_length, "exp"
         ).score
 
-    def sentence_scores(self, statistics: np.ndarray) -> list[float]:
-        return [self.corpus_score(row, effective_order=True) for row in statistics.tolist()]
+    def sentence_scores(self, statistics: np.ndarray, *, smoothing: str = "exp") -> np.ndarray:
+        """sacreBLEU's sentence BLEU, which leaves out the orders that a sentence is too short for.
+
+        Its `exp` smoothing raises the precisions but not the brevity penalty, which favours short
+        output. `length-neutral` adds one to the counts from bigrams on, as sacreBLEU's `add-k`
+        does, and to the reference's length as well (Nakov et al. 2012).
+        """
+        if smoothing == "length-neutral":
+            statistics = statistics + np.array([0, 1, 0, 1, 1, 1, 0, 1, 1, 1])
+        length, reference_length = statistics[:, :2].T
+        matches, ngrams = statistics[:, 2:6], statistics[:, 6:]
+        # The first order without a match gets half a match, the next a quarter, and so on.
+        smoothed = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches == 0, axis=1))
+        log_precision = _mean_over_orders(np.log(smoothed / np.maximum(ngrams, 1)), ngrams > 0)
+        log_penalty = np.minimum(1 - reference_length / np.maximum(length, 1), 0)
+        return np.where(matches[:, 0] > 0, 100 * np.exp(log_penalty + log_precision), 0)
 
     @staticmethod
     def length_ratio(statistics: np.ndarray) -> float:
@@ -127,12 +161,13 @@ class Chrf(Metric):
 
     def _count(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
         output, candidates = Sentences.of_characters(hypotheses), []
-        for reference in map(Sentences.of_characters, references):
-            wanted = reference.ngram_counts(6)
+        for lines, line_of in map(_distinct, references):
+            reference = Sentences.of_characters(lines)
+            wanted = reference.ngram_counts(6)[line_of]
             # sacreBLEU leaves out the orders for which the reference is too short.
             given = output.ngram_counts(6) * (wanted > 0)
-            counts = np.stack([given, wanted, clipped_matches(output, [reference], 6)], axis=2)
-            candidates.append(counts.reshape(-1, self.width))
+            matches = clipped_matches(output, reference, line_of, orders=6)
+            candidates.append(np.stack([given, wanted, matches], axis=2).reshape(-1, self.width))
         if len(candidates) == 1:
             return candidates[0]
         best = np.argmax([self.sentence_scores(each) for each in candidates], axis=0)
@@ -140,6 +175,15 @@ class Chrf(Metric):
 
     def corpus_score(self, totals: Sequence[float]) -> float:
         return self._scorer._compute_score_from_stats([round(total) for total in totals]).score
+
+    def sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
+        """In sacreBLEU's order of operations, so that both choose the same reference in a tie."""
+        given, wanted, matches = (statistics[:, column::3] for column in range(3))
+        counted, weight = (given > 0) & (wanted > 0), self._scorer.beta**2
+        precision = _mean_over_orders(matches / np.maximum(given, 1), counted)
+        recall = _mean_over_orders(matches / np.maximum(wanted, 1), counted)
+        divisor = np.where(recall > 0, weight * precision + recall, 1)
+        return 100 * ((1 + weight) * precision * recall / divisor)
 
     def signature(self, references: int) -> str:
         return _signature(self._scorer, references)

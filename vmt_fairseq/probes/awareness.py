@@ -76,7 +76,7 @@ def probe_awareness(
             translations.append(translate(condition))
         for name, metric in metrics.items():
             statistics = metric.statistics(translations[-1], [references])
-            scores[name].append(metric.sentence_scores(statistics))
+            scores[name].append(metric.sentence_scores(statistics).tolist())
     if matcher:
         texts = translations[0] if translations else translate(conditions[0])
         scores["similarity"] = [

@@ -119,7 +119,9 @@ def _compare(run: Run, before: _Output, training: StageOnDisk, after: _Output) -
     reward = SentenceBleu(RewardContext(None, rewards, tokenizer, None, None))
     lines = [line for line in range(len(old)) if old[line] != new[line]]
     bleu = {
-        line: reward(Candidates([old[line], new[line]], [references[line]] * 2, [0, 0], {}))
+        line: reward(
+            Candidates([old[line], new[line]], [references[line]] * 2, [0, 0], {})
+        ).tolist()
         for line in lines
     }
     gain = {line: second - first for line, (first, second) in bleu.items()}

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.errors import InputError
 
@@ -60,7 +62,7 @@ class Reward:
     def __init__(self, context: RewardContext) -> None:
         self.context = context
 
-    def __call__(self, candidates: Candidates) -> Sequence[float | None]:
+    def __call__(self, candidates: Candidates) -> Sequence[float | None] | np.ndarray:
         """A number for each hypothesis, or None for all those of a sentence it cannot judge."""
         raise NotImplementedError
 
