@@ -24,12 +24,12 @@ from fairseq.sequence_generator import SequenceGenerator
 from setups import paper_sized_data, untrained
 
 import vmt_fairseq as vmt
+from vmt_fairseq.conversion.exporting import export
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.decoding.cpu import tune_for_cpu
 from vmt_fairseq.decoding.search import Search
-from vmt_fairseq.inference.exporting import export
 from vmt_fairseq.models.fusion_rules import RULES
 
 CASES = ("stock", "paper", "ensemble", *RULES)

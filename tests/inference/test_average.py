@@ -6,10 +6,10 @@ import torch
 
 from tests.commands import refused, run
 from tests.inference import toy
+from vmt_fairseq.conversion.averaging import average
+from vmt_fairseq.conversion.save_folder import latest_checkpoints
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
-from vmt_fairseq.inference.averaging import average
-from vmt_fairseq.inference.save_folder import latest_checkpoints
 
 
 def test_the_mean_of_the_last_checkpoints_works_in_fairseq(data, forward, tmp_path):
@@ -30,6 +30,29 @@ def test_the_mean_of_the_last_checkpoints_works_in_fairseq(data, forward, tmp_pa
     assert "last_optimizer_state" in toy.load(forward)
     assert "last_optimizer_state" not in mean
     assert [text for _, text in toy.generate(data, "--path", out)] == read_lines(data / "valid.zh")
+
+
+def test_tied_weights_that_were_saved_as_copies_are_stored_once(forward, tmp_path):
+    tied = [f"{side}.layers.0.fc1.weight" for side in ("encoder", "decoder")]
+    reordered = "encoder.layers.0.self_attn.q_proj.bias", "encoder.layers.0.self_attn.k_proj.bias"
+
+    def as_saved_on_a_gpu(state):
+        weights = state["model"] = {key: each.clone() for key, each in state["model"].items()}
+        weights[tied[1]] = weights[tied[0]].clone()
+        weights[reordered[0]], weights[reordered[1]] = (
+            torch.arange(64.0),
+            torch.arange(64.0).flip(0),
+        )
+
+    copies = toy.edited(forward, tmp_path / "copies.pt", as_saved_on_a_gpu)
+    average([copies, copies], tmp_path / "mean.pt")
+    mean = toy.load(tmp_path / "mean.pt")["model"]
+    for first, second in (
+        tied,
+        ("decoder.embed_tokens.weight", "decoder.output_projection.weight"),
+    ):
+        assert mean[first].data_ptr() == mean[second].data_ptr()
+    assert mean[reordered[0]].equal(mean[reordered[1]].flip(0))
 
 
 def test_the_mean_keeps_fingerprints_and_can_be_fine_tuned(data, reverse, tmp_path):

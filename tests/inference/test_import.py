@@ -8,9 +8,9 @@ import vmt_fairseq as vmt
 from tests import toy
 from tests.commands import run
 from tests.inference import pretrained
+from vmt_fairseq.conversion.importing import import_model
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import write_lines
-from vmt_fairseq.inference.importing import import_model
 
 transformers = pytest.importorskip("transformers")
 

@@ -5,12 +5,12 @@ import pytest
 import vmt_fairseq as vmt
 from tests import toy
 from tests.inference import pretrained
+from vmt_fairseq.conversion.exporting import export
+from vmt_fairseq.conversion.importing import import_model
 from vmt_fairseq.data.corpora.preparing import Settings, prepare
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.punctuation import with_full_width_marks
-from vmt_fairseq.inference.exporting import export
-from vmt_fairseq.inference.importing import import_model
 from vmt_fairseq.training.target_text import TargetText, TargetTextConfig
 
 transformers = pytest.importorskip("transformers")

@@ -8,7 +8,7 @@ from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.text.form import TextForm
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.matcher import Matcher
-from vmt_fairseq.matching.trained import TrainedMatcher
+from vmt_fairseq.matching.trained import TrainedEncoder
 from vmt_fairseq.matching.vocabulary import MatcherVocabulary
 
 
@@ -23,8 +23,8 @@ def test_similarity_is_the_cosine_of_each_pair_alone(matcher, toy_data, toy_feat
     found = matcher.similarity(texts, videos)
     assert np.isnan(found[::5]).all() and np.isnan(found).sum() == len(found[::5])
     for row in (1, 2, 127, 128, 143):
-        [tokens] = matcher.vocabulary.encode([texts[row]], "de")
-        sentence, video = matcher.model(
+        [tokens] = matcher.encoder.vocabulary.encode([texts[row]], "de")
+        sentence, video = matcher.encoder.model(
             torch.tensor([tokens]),
             torch.tensor([len(tokens)]),
             torch.from_numpy(videos[row])[None],
@@ -56,10 +56,12 @@ def test_bad_arguments_are_refused(matcher, texts, videos, options, message):
 
 def test_a_matcher_of_a_labs_data_reads_text_in_any_form_with_capitals(matcher):
     lab = TextForm(moses=True)
-    state = matcher.vocabulary.to_state() | {"forms": {"de": asdict(lab)}}
+    state = matcher.encoder.vocabulary.to_state() | {"forms": {"de": asdict(lab)}}
     vocabulary = MatcherVocabulary.from_state(state)
     assert vocabulary.to_state() == state
-    trained = TrainedMatcher(matcher.model, vocabulary, matcher.feature_kind, name="the lab's")
+    trained = Matcher(
+        TrainedEncoder(matcher.encoder.model, vocabulary, matcher.feature_kind, name="lab")
+    )
     expected = matcher.embed_texts(["&quot; Hund-Katze &quot; läuft ."])
     for text, form in [
         ('"Hund-Katze" läuft.', False),

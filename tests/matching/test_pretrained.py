@@ -142,7 +142,7 @@ def test_each_frame_of_a_video_counts_equally(models):
 def test_each_text_is_embedded_once_and_the_cache_is_bounded(models, monkeypatch):
     monkeypatch.setattr(pretrained, "CACHED_SENTENCES", 3)
     matcher, rows = Matcher.load(models["siglip"], cpu=True), []
-    embeddings = matcher.model.text_model.embeddings
+    embeddings = matcher.encoder.model.text_model.embeddings
     embeddings.register_forward_hook(lambda *call: rows.append(len(call[-1])))
     # `b` is the one that was used longest ago when `d` comes. Then a batch outgrows the cache.
     for texts in ("aAba", "ca", "d", "acd", "b", "abcdefg"):

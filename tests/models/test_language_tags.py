@@ -7,9 +7,9 @@ from fairseq.data import Dictionary
 
 import vmt_fairseq as vmt
 from tests.inference import toy
+from vmt_fairseq.conversion.exporting import export
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.inference.exporting import export
 from vmt_fairseq.models.language_tags import LanguageTags
 
 MANY = "--task translation_multi_simple_epoch --lang-pairs en-zh,zh-en"

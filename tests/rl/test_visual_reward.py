@@ -65,7 +65,7 @@ def test_casting_or_training_the_criterion_leaves_the_matcher_alone(
     optimizer = torch.optim.SGD([*model.parameters(), *criterion.parameters()], lr=1)
     criterion.half().train()(model, toy.batch(task, range(8)))[0].backward()
     optimizer.step()
-    matcher = criterion.rewards._rewards["matcher"].matcher.model
+    matcher = criterion.rewards._rewards["matcher"].matcher.encoder.model
     assert not criterion.state_dict() and not matcher.training
     torch.testing.assert_close(matcher.state_dict(), toy.weights(toy_matcher), rtol=0, atol=0)
 
@@ -93,6 +93,6 @@ def test_features_from_another_backbone_are_refused(toy_matcher, tmp_path):
         file["clip"] = [[1.0] * 11]
         file.attrs["vmt_extraction"] = '{"backbones": ["b"], "fps": 8}'
     matcher = Matcher.load(toy_matcher, cpu=True)
-    matcher.feature_kind = FeatureKind(11, {"backbones": ["a"], "fps": 8})
+    matcher.encoder.feature_kind = FeatureKind(11, {"backbones": ["a"], "fps": 8})
     with pytest.raises(InputError, match=r"backbones: \['a'\], now \['b'\]"):
         matcher.check_features(FeatureStore(tmp_path / "f.h5"))

@@ -35,8 +35,8 @@ def _run(args: argparse.Namespace) -> None:
         raise InputError(f"{paths[0]} is a folder. Add --last N, or name the checkpoints.")
 
     import_fairseq()
-    from vmt_fairseq.inference.averaging import average
-    from vmt_fairseq.inference.save_folder import latest_checkpoints
+    from vmt_fairseq.conversion.averaging import average
+    from vmt_fairseq.conversion.save_folder import latest_checkpoints
 
     if args.last is not None:
         paths = latest_checkpoints(paths[0], args.last)

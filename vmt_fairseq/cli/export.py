@@ -28,8 +28,8 @@ def add_command(commands: Any) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     import_fairseq()
+    from vmt_fairseq.conversion.exporting import export
     from vmt_fairseq.data.prepared import PreparedData
-    from vmt_fairseq.inference.exporting import export
 
     source, target = export(
         PreparedData(args.data), args.path, args.out, check_chance=not args.skip_chance_check

@@ -32,7 +32,7 @@ def add_command(commands: Any) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     import_fairseq()
-    from vmt_fairseq.inference.importing import import_model
+    from vmt_fairseq.conversion.importing import import_model
 
     source, target = args.source_lang, args.target_lang
     codes = import_model(

@@ -1,1 +1,1 @@
-"""Using trained checkpoints: translation, averaging, export and back-translation."""
+"""Translating with trained models, and back-translation."""

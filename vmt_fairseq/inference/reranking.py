@@ -9,7 +9,8 @@ from vmt_fairseq.data.arguments import as_number
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.inference.hypothesis import Hypothesis
 from vmt_fairseq.inference.videos import LineVideos
-from vmt_fairseq.matching.matcher import Matcher, Tokenized
+from vmt_fairseq.matching.dual_encoder import Tokenized
+from vmt_fairseq.matching.matcher import Matcher
 from vmt_fairseq.matching.preference import check_preference
 
 

@@ -1,7 +1,6 @@
 """What every matcher offers. Nothing that uses one needs to know which kind it is."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -12,19 +11,16 @@ from tqdm import tqdm
 
 from vmt_fairseq.data.arguments import Video, as_sentence_lists, as_sentences, as_videos, each_video
 from vmt_fairseq.data.devices import upload
-from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.features.store import FeatureStore
-from vmt_fairseq.data.text.form import TextForm
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.matching.dual_encoder import DualEncoder, Tokenized
 
 #: How many sentences or videos are embedded at a time.
 BATCH = 128
-#: Whether text is lower-cased and Moses-tokenised, or else the form that it has.
-Tokenized = bool | TextForm
 
 
-class Matcher(ABC):
+class Matcher:
     """Embeds sentences and videos in one space, where a cosine says how well they fit.
 
     >>> matcher = Matcher.load("matcher/checkpoint_best.pt")
@@ -38,61 +34,57 @@ class Matcher(ABC):
     A matcher is no torch module, so that no trainer can wrap, cast or save it.
     """
 
-    #: The checkpoint, folder or hub name, for messages.
-    name: str
-    #: The features that it takes.
-    feature_kind: FeatureKind
-    #: The languages that it was trained on, or None if it takes any.
-    langs: list[str] | None
-    #: The weight of its cosine beside a translator's score. Cosines differ in scale between kinds.
-    rerank_weight: float
+    def __init__(self, encoder: DualEncoder) -> None:
+        self.encoder = encoder
+        #: The checkpoint, folder or hub name, for messages.
+        self.name = encoder.name
+        #: The features that it takes.
+        self.feature_kind = encoder.feature_kind
+        #: The languages that it was trained on, or None if it takes any.
+        self.langs = encoder.langs
+        #: The weight of its cosine beside a translator's score. Kinds differ in their scale.
+        self.rerank_weight = encoder.rerank_weight
 
-    @staticmethod
-    def load(name: str | Path, *, cpu: bool = False) -> "Matcher":
+    @classmethod
+    def load(cls, name: str | Path, *, cpu: bool = False) -> "Matcher":
         """Load a checkpoint of `video_matching`, or a SigLIP or CLIP model's folder or hub name.
 
         It runs on the GPU if there is one, unless `cpu` is set.
         """
-        matcher: Matcher
+        encoder: DualEncoder
         # Each kind needs libraries that take seconds to import.
         if Path(name).is_file() or Path(name).suffix == ".pt":
-            from vmt_fairseq.matching.trained import TrainedMatcher
+            from vmt_fairseq.matching.trained import TrainedEncoder
 
-            matcher = TrainedMatcher.from_checkpoint(Path(name))
+            encoder = TrainedEncoder.from_checkpoint(Path(name))
         else:
-            from vmt_fairseq.matching.pretrained import PretrainedMatcher
+            from vmt_fairseq.matching.pretrained import PretrainedEncoder
 
-            matcher = PretrainedMatcher(str(name))
-        return matcher.to(torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu"))
+            encoder = PretrainedEncoder(str(name))
+        device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
+        return cls(encoder).to(device)
 
     @property
-    @abstractmethod
     def device(self) -> torch.device:
         """Where it computes, and where its embeddings are."""
+        return self.encoder.device
 
-    @abstractmethod
     def to(self, device: torch.device) -> "Matcher":
         """Move it, and return it."""
+        self.encoder.model.to(device)
+        return self
 
-    @abstractmethod
     def check_features(self, store: FeatureStore) -> None:
         """Refuse a feature file of another kind than the matcher needs."""
+        self.encoder.check_features(store)
 
-    @abstractmethod
     def check_text(self, lang: str | None, *, tokenized: Tokenized) -> None:
         """Refuse a language, or a form of text, that the matcher cannot read."""
+        self.encoder.check_text(lang, tokenized=tokenized)
 
     def guess_lang(self, text: str) -> str | None:
         """The one of `langs` that a raw sentence seems to be in."""
-        return None
-
-    @abstractmethod
-    def _embed_texts(self, texts: Sequence[str], lang: str | None, tokenized: Tokenized) -> Tensor:
-        """Unit vectors in float32 for one batch."""
-
-    @abstractmethod
-    def _embed_padded(self, features: Tensor, segment_counts: Tensor) -> Tensor:
-        """Unit vectors in float32 for (videos, segments, dim), which is padded with zeros."""
+        return self.encoder.guess_lang(text)
 
     def embed_texts(
         self, texts: Iterable[str], *, lang: str | None = None, tokenized: Tokenized = False
@@ -104,12 +96,13 @@ class Matcher(ABC):
         self.check_text(lang, tokenized=tokenized)
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             parts = (texts[part] for part in _batches(len(texts), BATCH, "embedding sentences"))
-            return torch.cat([self._embed_texts(part, lang, tokenized) for part in parts])
+            return torch.cat([self.encoder.embed_texts(part, lang, tokenized) for part in parts])
 
     def embed_batch(self, batch: VideoBatch) -> Tensor:
         """A unit vector for each distinct video of a batch."""
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            return self._embed_padded(upload(batch.features, self.device), batch.segment_counts)
+            features = upload(batch.features, self.device)
+            return self.encoder.embed_padded(features, batch.segment_counts)
 
     def embed_videos(self, videos: Iterable[Video]) -> Tensor:
         """A unit vector for each of one or more videos. Only a batch is in memory at a time."""

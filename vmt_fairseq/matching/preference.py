@@ -11,7 +11,8 @@ import numpy as np
 from scipy.special import rel_entr
 
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.matching.matcher import Matcher, Tokenized
+from vmt_fairseq.matching.dual_encoder import Tokenized
+from vmt_fairseq.matching.matcher import Matcher
 
 logger = logging.getLogger(__name__)
 

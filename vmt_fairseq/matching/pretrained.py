@@ -17,7 +17,7 @@ from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.text.form import TextForm, one_line, shows_moses
 from vmt_fairseq.decoding.attention import GPU_KERNELS
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.matching.matcher import Matcher, Tokenized
+from vmt_fairseq.matching.dual_encoder import DualEncoder, Tokenized
 from vmt_fairseq.video.joint_space import JOINT_MODELS, check_joint_vectors
 from vmt_fairseq.video.model_folder import load_pretrained, model_folder, read_config
 
@@ -27,9 +27,10 @@ CACHED_SENTENCES = 2**15
 _LOGIT_WEIGHT = 0.09
 
 
-class PretrainedMatcher(Matcher):
+class PretrainedEncoder(DualEncoder):
     """Only the text half runs here. The features are the image half's vectors already."""
 
+    model: Any
     langs = None
 
     def __init__(self, name: str) -> None:
@@ -52,14 +53,6 @@ class PretrainedMatcher(Matcher):
         #: By text, on the CPU, with the one that was used last at the end.
         self._cache: OrderedDict[str, Tensor] = OrderedDict()
 
-    @property
-    def device(self) -> torch.device:
-        return self.model.logit_scale.device
-
-    def to(self, device: torch.device) -> "PretrainedMatcher":
-        self.model.to(device)
-        return self
-
     def check_features(self, store: FeatureStore) -> None:
         if store.dim != self.feature_kind.dim:
             raise InputError(
@@ -74,7 +67,7 @@ class PretrainedMatcher(Matcher):
     def check_text(self, lang: str | None, *, tokenized: Tokenized) -> None:
         """Any form will do, and a model does not record which languages it knows."""
 
-    def _embed_texts(self, texts: Sequence[str], lang: str | None, tokenized: Tokenized) -> Tensor:
+    def embed_texts(self, texts: Sequence[str], lang: str | None, tokenized: Tokenized) -> Tensor:
         # These models were trained on ordinary text in lower case.
         texts = [text.lower() for text in _ordinary(texts, lang or "en", tokenized)]
         if new := [text for text in dict.fromkeys(texts) if text not in self._cache]:
@@ -104,7 +97,7 @@ class PretrainedMatcher(Matcher):
             output = self.model.get_text_features(input_ids=upload(tokens, self.device))
         return F.normalize(output.pooler_output.float(), dim=-1)
 
-    def _embed_padded(self, features: Tensor, segment_counts: Tensor) -> Tensor:
+    def embed_padded(self, features: Tensor, segment_counts: Tensor) -> Tensor:
         """The mean direction of a video's frames. Padding is zero, and adds nothing to it."""
         return F.normalize(F.normalize(features.float(), dim=-1).sum(dim=1), dim=-1)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from vmt_fairseq.data.devices import upload
@@ -12,15 +11,16 @@ from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.text.form import TextForm
 from vmt_fairseq.data.text.languages import language_code
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.matching.dual_encoder import DualEncoder, Tokenized
 from vmt_fairseq.matching.gru_model import VideoMatcher
-from vmt_fairseq.matching.matcher import Matcher, Tokenized
 from vmt_fairseq.matching.vocabulary import UNKNOWN, MatcherVocabulary, pad_tokens
 from vmt_fairseq.models.checkpoint import load_checkpoint, our_state
 
 
-class TrainedMatcher(Matcher):
+class TrainedEncoder(DualEncoder):
     """It reads text through its own vocabulary, whatever a translator's is."""
 
+    model: VideoMatcher
     rerank_weight = 1.0
 
     def __init__(
@@ -35,7 +35,7 @@ class TrainedMatcher(Matcher):
         self.name, self.langs = name, vocabulary.langs
 
     @classmethod
-    def from_checkpoint(cls, path: Path) -> "TrainedMatcher":
+    def from_checkpoint(cls, path: Path) -> "TrainedEncoder":
         """Frozen and in float32. The data that it was trained on is not needed."""
         state = load_checkpoint(path)
         stored = our_state(state.get("task_state"))
@@ -50,14 +50,6 @@ class TrainedMatcher(Matcher):
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise InputError(f"{path} holds NaN or infinite weights. Use an earlier checkpoint.")
         return cls(model.eval().requires_grad_(False), vocabulary, features, name=str(path))
-
-    @property
-    def device(self) -> torch.device:
-        return self.model.embed_tokens.weight.device
-
-    def to(self, device: torch.device) -> "TrainedMatcher":
-        self.model.to(device)
-        return self
 
     def check_features(self, store: FeatureStore) -> None:
         self.feature_kind.check(store, name=f"the matcher {self.name}")
@@ -97,11 +89,11 @@ class TrainedMatcher(Matcher):
             texts = own.apply(given.undo(texts, lang), lang)
         return self.vocabulary.encode(texts, lang)
 
-    def _embed_texts(self, texts: Sequence[str], lang: str | None, tokenized: Tokenized) -> Tensor:
+    def embed_texts(self, texts: Sequence[str], lang: str | None, tokenized: Tokenized) -> Tensor:
         tokens, counts = pad_tokens(self._encode(texts, self._own_lang(lang), tokenized=tokenized))
         return self.model.embed_sentences(upload(tokens, self.device), counts)
 
-    def _embed_padded(self, features: Tensor, segment_counts: Tensor) -> Tensor:
+    def embed_padded(self, features: Tensor, segment_counts: Tensor) -> Tensor:
         return self.model.embed_videos(features, segment_counts)
 
 

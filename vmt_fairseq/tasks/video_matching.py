@@ -15,8 +15,9 @@ from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.captions import CaptionSet, read_captions
 from vmt_fairseq.matching.dataset import MatchingDataset
+from vmt_fairseq.matching.matcher import Matcher
 from vmt_fairseq.matching.retrieval import caption_recall
-from vmt_fairseq.matching.trained import TrainedMatcher
+from vmt_fairseq.matching.trained import TrainedEncoder
 from vmt_fairseq.matching.vocabulary import MatcherVocabulary
 from vmt_fairseq.models.checkpoint import our_state, store_in_checkpoints
 from vmt_fairseq.tasks.video_mixin import VideoConfig
@@ -132,7 +133,8 @@ class VideoMatchingTask(LastingWorkersMixin, FairseqTask):
     def _recall(self, split: str, model: Any) -> dict[str, float]:
         """The mean over the languages, and each one's own sum."""
         store = self.video_features
-        matcher = TrainedMatcher(model, self.vocabulary, FeatureKind.of(store), name="in training")
+        encoder = TrainedEncoder(model, self.vocabulary, FeatureKind.of(store), name="in training")
+        matcher = Matcher(encoder)
         results = [caption_recall(matcher, each, store) for each in self.dataset(split).captions]
         by_language = [
             {

@@ -1,5 +1,6 @@
 """The mean of several checkpoints' weights."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,8 +16,6 @@ from vmt_fairseq.models.architecture import differences
 _UNRELATED_COSINE = 0.1
 #: Fine-tunings of one model stay this close. Trainings that only share a seed drift further.
 _FINE_TUNED_COSINE = 0.9
-#: These may be one tied matrix, which a training on a GPU saves once for each name.
-_EMBEDDINGS = ("embed_tokens.weight", "output_projection.weight")
 #: Two checkpoints that differ in one of these come from different runs.
 _RUN_SETTINGS = {
     "checkpoint": ("save_dir", "finetune_from_model"),
@@ -49,20 +48,29 @@ def average(paths: Sequence[Path], out: Path, *, overwrite: bool = False) -> Non
                 sums[key] += weight
 
         weights = base.weights.copy()
-        embeddings: list[torch.Tensor] = []
         for key, weight in base.weights.items():
             if weight.is_floating_point():
-                mean = (sums.pop(key) / len(paths)).to(weight.dtype)
-                if key.endswith(_EMBEDDINGS):
-                    embeddings.append(mean)
-                    mean = next(filter(mean.equal, embeddings), mean)
-                weights[key] = mean
+                weights[key] = (sums.pop(key) / len(paths)).to(weight.dtype)
+        _tie_equal(weights)
         state = {
             "cfg": {**base.config, "task": named.config["task"]},
             "model": weights,
             "task_state": marked.state.get("task_state", {}),
         }
         save_checkpoint(scratch, state, base.history)
+
+
+def _tie_equal(weights: dict[str, torch.Tensor]) -> None:
+    """Make equal weights one tensor, which is then stored once.
+
+    Shared memory would not show all tied weights: a training on a GPU saves a copy for each name.
+    """
+    distinct: dict[object, list[torch.Tensor]] = defaultdict(list)
+    for key, weight in weights.items():
+        alike = distinct[weight.dtype, weight.shape, weight.sum().item()]
+        weights[key] = next(filter(weight.equal, alike), weight)
+        if weights[key] is weight:
+            alike.append(weight)
 
 
 def _check_same_data(

@@ -12,13 +12,13 @@ import torch
 from fairseq.models.transformer import base_architecture
 from torch import Tensor
 
+from vmt_fairseq.conversion.exporting import write_export
+from vmt_fairseq.conversion.hub_tokenizer import HubTokenizer
 from vmt_fairseq.data.prepared import Manifest
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for_dictionary
 from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.files import new_output
 from vmt_fairseq.inference.checkpoints import Direction, build_empty_model
-from vmt_fairseq.inference.exporting import write_export
-from vmt_fairseq.inference.hub_tokenizer import HubTokenizer
 from vmt_fairseq.video.model_folder import fetch, read_config, stored_weights
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Making one model out of others: averaging, export and import."""
