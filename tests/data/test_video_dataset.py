@@ -58,6 +58,23 @@ def vatex_batch(numbers):
     return VideoBatch.of([np.full((32, 1024), number + 1, np.float16) for number in numbers], 1024)
 
 
+def uneven_batch(_):
+    return VideoBatch.of([np.array([[1, 2]]), np.arange(6.0).reshape(2, 3).T, np.array([7, 8])], 2)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_videos_of_any_type_and_layout_are_padded_with_zeros(workers):
+    [batch] = DataLoader(
+        [0],
+        collate_fn=uneven_batch,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
+    )
+    blank = [[0, 0], [0, 0]]
+    expected = [[[1, 2], *blank], [[0, 3], [1, 4], [2, 5]], [[7, 8], *blank]]
+    assert batch.features.tolist() == expected
+
+
 def bytes_mapped_from(folder):
     with open("/proc/self/maps") as maps:
         spans = [line.split()[0].split("-") for line in maps if f" {folder}" in line]

@@ -19,7 +19,7 @@ from fairseq.data import (
 )
 from torch import Tensor
 
-from vmt_fairseq.data.devices import batch_zeros, upload
+from vmt_fairseq.data.devices import padded_batch, upload
 from vmt_fairseq.data.features.store import FeatureStore, as_segments
 from vmt_fairseq.errors import InputError, name_some
 
@@ -92,9 +92,7 @@ class VideoBatch:
         cls, videos: dict[str, np.ndarray], sentence_videos: Sequence[str | None], dim: int
     ) -> "VideoBatch":
         counts = [len(segments) for segments in videos.values()]
-        features = batch_zeros(len(videos), max(counts, default=0), dim)
-        for padded, segments in zip(features.numpy(), videos.values(), strict=True):
-            padded[: len(segments)] = segments
+        features = padded_batch(list(videos.values()), dim)
         index: dict[str | None, int] = {video: row for row, video in enumerate(videos)}
         of_sentence = [index.get(video) for video in sentence_videos]
         return cls(list(videos), features, torch.tensor(counts, dtype=torch.long), of_sentence)

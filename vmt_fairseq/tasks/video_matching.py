@@ -1,11 +1,13 @@
 """The `video_matching` task: learn which caption belongs to which video."""
 
+import os
 from argparse import ArgumentParser
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any, Optional, get_args
 
+import torch
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II
 
@@ -59,7 +61,7 @@ class VideoMatchingTask(LastingWorkersMixin, FairseqTask):
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
-        parser.set_defaults(best_checkpoint_metric="rsum")
+        parser.set_defaults(best_checkpoint_metric="rsum", num_workers=_loader_workers())
 
     def __init__(self, cfg: VideoMatchingConfig, **_: Any) -> None:
         super().__init__(cfg)
@@ -147,6 +149,12 @@ class VideoMatchingTask(LastingWorkersMixin, FairseqTask):
         means = {name: fmean(each[name] for each in by_language) for name in by_language[0]}
         sums = {f"{result.lang}_rsum": result.rsum for result in results if len(results) > 1}
         return {**means, **sums, "rsum": sum(means.values())}
+
+
+def _loader_workers() -> int:
+    """Reading a batch of videos takes tens of milliseconds, and a GPU would wait for one worker."""
+    gpus = torch.cuda.device_count()
+    return min(max((os.cpu_count() or 1) // (2 * gpus), 1), 4) if gpus else 1
 
 
 def _shares(text: str, langs: list[str]) -> dict[str, float]:

@@ -41,6 +41,17 @@ def test_a_users_own_file_opens_as_it_is(tmp_path):
         store["d"]
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "u1", ">i4"])
+def test_every_number_type_and_layout_is_read_as_it_was_written(tmp_path, dtype):
+    rows = np.arange(6).reshape(2, 3).astype(dtype)
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file["plain"] = rows
+        file.create_dataset("compressed", data=rows, chunks=(1, 2), compression="gzip")
+        file.create_dataset("vectors", (2,), (dtype, (3,)))[...] = rows
+    for found in FeatureStore(tmp_path / "f.h5").values():
+        assert (found.tolist(), found.dtype.name) == (rows.tolist(), rows.dtype.name)
+
+
 def test_a_file_name_finds_its_stem_unless_it_has_an_entry_of_its_own(tmp_path):
     store = own_file(tmp_path / "f.h5", {"123": [1.0], "7": [2.0], "7.jpg": [3.0]})
     assert [store[key].item() for key in ("123.jpg", "123.MP4", "7.jpg")] == [1, 1, 3]

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import h5py
 import numpy as np
+from h5py.h5d import DatasetID
 
 from vmt_fairseq.data.features.hdf5 import open_for_reading
 from vmt_fairseq.data.ids import IdIndex, video_key
@@ -50,6 +51,16 @@ def datasets_in(
 def refuse_too_large(shape: tuple[int, ...], *, name: str) -> None:
     if math.prod(shape) > MAX_VALUES_PER_VIDEO:
         raise InputError(f"{name} has shape {shape}, too large for one video.")
+
+
+def _read_whole(dataset: DatasetID, *, name: str) -> np.ndarray:
+    shape, dtype = dataset.shape, dataset.dtype
+    refuse_too_large(shape or (), name=name)
+    if not shape or dtype.kind not in "fiu":
+        return np.asarray(h5py.Dataset(dataset)[()])
+    array = np.zeros(shape, dtype)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    return array
 
 
 def as_segments(array: np.ndarray, *, name: str, allow_zero: bool = False) -> np.ndarray:
@@ -138,17 +149,21 @@ class FeatureStore(Mapping[str, np.ndarray]):
     def __repr__(self) -> str:
         return f"FeatureStore({str(self.path)!r})"
 
-    def _dataset(self, stored_id: str) -> h5py.Dataset | None:
+    def _dataset(self, stored_id: str) -> DatasetID | None:
+        """Making an `h5py.Dataset` of it would take longer than reading a video."""
         # A user's own file may have let the slashes of an id make groups.
         name = dataset_name(stored_id) if self.has_our_format else stored_id
-        entry = self._file.get(name) if name else None
-        return entry if isinstance(entry, h5py.Dataset) else None
+        try:
+            entry = h5py.h5o.open(self._file.id, name.encode()) if name else None
+        except KeyError:
+            return None
+        return entry if isinstance(entry, DatasetID) else None
 
     @cached_property
     def _index(self) -> IdIndex:
         return IdIndex(self, str(self.path))
 
-    def _find(self, video_id: str) -> tuple[str, h5py.Dataset] | None:
+    def _find(self, video_id: str) -> tuple[str, DatasetID] | None:
         # Listing all ids takes a while, and is needless where they are spelt alike.
         for spelling in dict.fromkeys((video_id, video_key(video_id))):
             if (dataset := self._dataset(spelling)) is not None:
@@ -176,10 +191,9 @@ class FeatureStore(Mapping[str, np.ndarray]):
         found = self._find(video_id)
         if found is None:
             raise KeyError(video_id)
-        dataset, name = found[1], f"{self.path}: video {video_id!r}"
-        refuse_too_large(dataset.shape or (), name=name)
+        name = f"{self.path}: video {video_id!r}"
         try:
-            return as_segments(np.asarray(dataset[()]), name=name, allow_zero=allow_zero)
+            return as_segments(_read_whole(found[1], name=name), name=name, allow_zero=allow_zero)
         except OSError as error:
             raise InputError(f"{name} cannot be read ({error}).") from error
 
@@ -240,7 +254,7 @@ class FeatureStore(Mapping[str, np.ndarray]):
     def source_size(self, video_id: str) -> int | None:
         """The size in bytes of the file that a video's features were extracted from."""
         found = self._find(video_id)
-        return None if found is None else found[1].attrs.get(SOURCE_ATTRIBUTE)
+        return None if found is None else h5py.Dataset(found[1]).attrs.get(SOURCE_ATTRIBUTE)
 
     def _json(self, attribute: str, kind: type) -> Any:
         if attribute not in self._file.attrs:
