@@ -1,18 +1,37 @@
 """The video-sentence matcher: two bidirectional GRUs that meet in a joint space."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence
 
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.architecture import set_defaults
 from vmt_fairseq.models.pooling import standardized
+
+
+def _unchanged(steps: Tensor) -> Tensor:
+    return steps
+
+
+def _packing(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order in which a GRU reads a padded batch: step by step, with the longest rows first.
+
+    It returns where each real step lies in the flattened batch, how many rows reach each step,
+    and the indices that bring the steps back into the order of the rows.
+    """
+    # NumPy breaks ties otherwise than torch's packing, so a seed would drop out other inputs.
+    longest_first = torch.from_numpy(lengths).argsort(descending=True).numpy()
+    steps, ranks = np.nonzero(np.arange(width)[:, None] < lengths[longest_first])
+    positions = longest_first[ranks] * width + steps
+    return positions, np.bincount(steps), np.argsort(positions)
 
 
 class PooledGRU(nn.Module):
@@ -24,15 +43,19 @@ class PooledGRU(nn.Module):
         self.gru = nn.GRU(input_dim, args.hidden_dim, batch_first=True, bidirectional=True)
         self.projection = nn.Linear(2 * args.hidden_dim, args.joint_dim)
 
-    def forward(self, sequences: Tensor, lengths: Tensor) -> Tensor:
-        # Packing would sort the rows itself, but then waits for the GPU to put them back.
-        lengths, order = torch.as_tensor(lengths).sort(descending=True)
-        rows, back, steps = upload(torch.stack([order, order.argsort(), lengths]), sequences.device)
-        packed = pack_padded_sequence(sequences.index_select(0, rows), lengths, batch_first=True)
-        states, _ = self.gru(packed._replace(data=self.dropout(packed.data)))
-        # Unpacking pads with zeros, so the sum covers real steps only.
-        total = pad_packed_sequence(states)[0].sum(dim=0)
-        mean = (total / steps[:, None]).index_select(0, back)
+    def forward(
+        self, sequences: Tensor, lengths: Tensor, embed: Callable[[Tensor], Tensor] = _unchanged
+    ) -> Tensor:
+        """`embed` turns the steps into the GRU's inputs, once the padding is gone."""
+        # torch's own packing and unpacking start kernels for each step, and wait for the GPU.
+        counts = np.asarray(lengths)
+        positions, batch_sizes, by_row = _packing(counts, sequences.size(1))
+        indices = np.concatenate([positions, by_row, np.cumsum(counts) - counts])
+        sizes = [len(positions), len(by_row), len(counts)]
+        packed, unpacked, row_starts = upload(indices, sequences.device).split(sizes)
+        inputs = self.dropout(embed(sequences.flatten(0, 1).index_select(0, packed)))
+        states, _ = self.gru(PackedSequence(inputs, torch.from_numpy(batch_sizes)))
+        mean = F.embedding_bag(unpacked, states.data, row_starts, mode="mean")
         return F.normalize(self.projection(mean).float(), dim=-1)
 
 
@@ -71,10 +94,11 @@ class VideoMatcher(BaseFairseqModel):
         self.num_updates = num_updates
 
     def embed_sentences(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        return self.sentence_encoder(self.embed_tokens(tokens), lengths)
+        return self.sentence_encoder(tokens, lengths, self.embed_tokens)
 
     def embed_videos(self, features: Tensor, lengths: Tensor) -> Tensor:
-        return self.video_encoder(standardized(features).to(self.embed_tokens.weight), lengths)
+        dtype = self.embed_tokens.weight.dtype
+        return self.video_encoder(features, lengths, lambda steps: standardized(steps).to(dtype))
 
     def forward(
         self, tokens: Tensor, token_counts: Tensor, features: Tensor, segment_counts: Tensor

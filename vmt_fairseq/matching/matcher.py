@@ -87,15 +87,21 @@ class Matcher:
         return self.encoder.guess_lang(text)
 
     def embed_texts(
-        self, texts: Iterable[str], *, lang: str | None = None, tokenized: Tokenized = False
+        self,
+        texts: Iterable[str],
+        *,
+        lang: str | None = None,
+        tokenized: Tokenized = False,
+        batch_size: int = BATCH,
     ) -> Tensor:
-        """A unit vector for each of one or more sentences."""
+        """A unit vector for each of one or more sentences, computed `batch_size` at a time."""
         texts = as_sentences(texts, "texts")
         if not texts:
             raise InputError("embed_texts needs at least one sentence.")
         self.check_text(lang, tokenized=tokenized)
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            parts = (texts[part] for part in _batches(len(texts), BATCH, "embedding sentences"))
+            batches = _batches(len(texts), batch_size, "embedding sentences")
+            parts = (texts[part] for part in batches)
             return torch.cat([self.encoder.embed_texts(part, lang, tokenized) for part in parts])
 
     def embed_batch(self, batch: VideoBatch) -> Tensor:

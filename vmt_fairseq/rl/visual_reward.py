@@ -8,11 +8,14 @@ import numpy as np
 from vmt_fairseq import compat
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.matching.matcher import Matcher, Tokenized
+from vmt_fairseq.matching.matcher import BATCH, Matcher, Tokenized
 from vmt_fairseq.matching.preference import check_preference
 from vmt_fairseq.rl.rewards import Candidates, Reward, RewardContext, register_reward
 
 logger = logging.getLogger(__name__)
+
+#: A GPU waits for the host to start its kernels, so it gets an update's hypotheses in one pass.
+_GPU_BATCH = 1024
 
 
 @register_reward("matcher")
@@ -46,9 +49,14 @@ class MatcherCosine(Reward):
         judged = [index for index, video in enumerate(videos) if video is not None]
         if not judged:
             return [None] * len(videos)
-        texts = [candidates.hypotheses[index] for index in judged]
-        sentences = self.matcher.embed_texts(texts, lang=self._lang, tokenized=self._tokenized)
+        # The videos come first, so that a GPU has work while the host splits the text.
         seen = self.matcher.embed_batch(batch)
+        sentences = self.matcher.embed_texts(
+            [candidates.hypotheses[index] for index in judged],
+            lang=self._lang,
+            tokenized=self._tokenized,
+            batch_size=_GPU_BATCH if seen.is_cuda else BATCH,
+        )
         rows = upload([videos[index] for index in judged], seen.device)
         values = (sentences * seen.index_select(0, rows)).sum(dim=1).tolist()
         cosines = dict(zip(judged, values, strict=True))
