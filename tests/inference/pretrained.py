@@ -1,4 +1,4 @@
-"""Small random M2M-100 and NLLB models with real tokenizer files, saved by `transformers`."""
+"""Small random M2M-100, NLLB and BART models with real tokenizer files, saved by `transformers`."""
 
 import io
 import json
@@ -30,11 +30,11 @@ def _write_subwords(folder, more=""):
     return [processor.id_to_piece(index) for index in range(3, len(processor))]
 
 
-def _save_model(folder, vocab_size):
+def _save_model(folder, vocab_size, kind="M2M100"):
     import transformers
 
     torch.manual_seed(0)
-    config = transformers.M2M100Config(
+    config = getattr(transformers, f"{kind}Config")(
         vocab_size=vocab_size,
         d_model=32,
         encoder_layers=2,
@@ -45,7 +45,7 @@ def _save_model(folder, vocab_size):
         decoder_attention_heads=2,
         max_position_embeddings=64,
     )
-    model = transformers.M2M100ForConditionalGeneration(config)
+    model = getattr(transformers, f"{kind}ForConditionalGeneration")(config)
     # With the usual small weights and zero biases, a model repeats its input whatever the source.
     for name, weight in model.named_parameters():
         weight.data += torch.randn_like(weight) * (0.8 if "proj.weight" in name else 0.1)
@@ -74,3 +74,25 @@ def save_nllb(folder, more_characters=""):
     tokenizer.add_special_tokens({"extra_special_tokens": codes})
     tokenizer.save_pretrained(folder)
     return _save_model(folder, len(tokenizer) + 2)
+
+
+def write_gpt2_bpe(folder):
+    """encoder.json and vocab.bpe, as fairseq takes them. It returns the pieces in their order."""
+    from tokenizers import ByteLevelBPETokenizer
+
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([*TEXT, "it's größer"] * 2, vocab_size=330, show_progress=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save_model(str(folder))
+    (folder / "vocab.json").rename(folder / "encoder.json")
+    (folder / "merges.txt").rename(folder / "vocab.bpe")
+    return [tokenizer.id_to_token(index) for index in range(tokenizer.get_vocab_size())]
+
+
+def save_bart(folder):
+    """As with bart-large-cnn, the tokenizer has a last token `<mask>` that the weights lack."""
+    symbols = [*SPECIAL, *sorted(write_gpt2_bpe(folder)), "madeupword0000", "<mask>"]
+    (folder / "encoder.json").unlink()
+    (folder / "vocab.bpe").rename(folder / "merges.txt")
+    (folder / "vocab.json").write_text(json.dumps({one: n for n, one in enumerate(symbols)}))
+    return _save_model(folder, len(symbols) - 1, "Bart")

@@ -220,6 +220,16 @@ def test_mbart_task_trains_on_rewards(toy_data):
     assert 0 < log["xe"] < math.inf and log["sample_size"] == 4
 
 
+def test_bart_trains_on_rewards_after_a_beam_search(toy_data, tmp_path):
+    # BART shares its embeddings, so both sides need one dictionary.
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    longer, shorter = sorted(data.glob("dict.*"), key=lambda path: -path.read_text().count("\n"))
+    shutil.copy(longer, shorter)
+    trainer = trainer_for(data, "--arch", "bart_base", *SCST, "--xe-weight", 1)
+    trainer.task.build_generator([trainer.get_model()], Namespace(beam=5))
+    assert trainer.train_step([toy.batch(trainer.task, range(4))])["sample_size"] == 4
+
+
 def test_generating_reports_the_bleu_of_vmt_score(chinese, chinese_generated):
     expected = score(chinese_generated.outputs, [chinese_generated.references], lang="zh").bleu
     reported = re.search(r"^Generate test .*BLEU4 = ([\d.]+),", chinese_generated.stdout, re.M)

@@ -11,9 +11,9 @@ from vmt_fairseq.inference.startup import import_fairseq
 def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "import",
-        help="turn a Hugging Face M2M-100 or NLLB into a fairseq model",
-        description="Write a pretrained M2M-100 or NLLB to a folder like an export, for one "
-        "language pair. It then translates, reranks and fine-tunes like any other model.",
+        help="turn a Hugging Face M2M-100, NLLB or BART into a fairseq model",
+        description="Write a pretrained M2M-100, NLLB or BART to a folder like an export, for "
+        "one language pair. It then translates, reranks and fine-tunes like any other model.",
     )
     parser.add_argument("model", metavar="MODEL", help="a hub name, or a saved model's folder")
     for side in ("source", "target"):
@@ -47,4 +47,5 @@ def _run(args: argparse.Namespace) -> None:
         tags = {"source_tag": codes[0], "target_tag": codes[1]}
         print(json.dumps({"out": str(args.out), **langs, **tags}))
     else:
-        print(f"{args.out} holds a model that translates {codes[0]} to {codes[1]}")
+        direction = f"{codes[0] or source} to {codes[1] or target}"
+        print(f"{args.out} holds a model that translates {direction}")

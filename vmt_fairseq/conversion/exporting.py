@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from fairseq import models, utils
-from fairseq.data import Dictionary
 from fairseq.dataclass.configs import CommonConfig, DatasetConfig, GenerationConfig
 from omegaconf import OmegaConf
 
 from vmt_fairseq.data.prepared import MANIFEST, Manifest, PreparedData
+from vmt_fairseq.data.text.gpt2_bpe import ENCODER, MERGES, Gpt2Bpe
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for_dictionary
 from vmt_fairseq.data.text.punctuation import record_width
 from vmt_fairseq.data.text.subwords import Subwords
@@ -63,10 +63,7 @@ def export(data: PreparedData, path: Path, out: Path, *, check_chance: bool = Tr
             model,
             _model_settings(checkpoint),
             manifest,
-            (
-                _extended(loaded.source, loaded.sides.source),
-                _extended(loaded.target, loaded.sides.target),
-            ),
+            (loaded.source, loaded.target),
             loaded.sides.tags,
             left_pad_source=utils.eval_bool(checkpoint.task.get("left_pad_source"), True),
             history=checkpoint.history,
@@ -129,12 +126,6 @@ def write_export(
     save_checkpoint(folder / EXPORTED, state, history)
 
 
-def _extended(vocabulary: Vocabulary, dictionary: Dictionary) -> Vocabulary:
-    """With the symbols that a multilingual task appends while it loads."""
-    added = dictionary.symbols[len(vocabulary.symbols) :]
-    return Vocabulary(vocabulary.subwords, [*vocabulary.rows, *(f"{each} 0" for each in added)])
-
-
 def _write_source_subwords(folder: Path, source: Vocabulary) -> dict[str, str] | None:
     """A copy under the name that fairseq's `from_pretrained` looks for, and its `cfg.bpe`."""
     if isinstance(source.subwords, Subwords):
@@ -143,6 +134,8 @@ def _write_source_subwords(folder: Path, source: Vocabulary) -> dict[str, str] |
     if isinstance(source.subwords, BpeCodes):
         (folder / "bpecodes").write_bytes(source.subwords.codes.encode())
         return {"_name": "subword_nmt", "bpe_codes": "bpecodes", "bpe_separator": "@@"}
+    if isinstance(source.subwords, Gpt2Bpe):
+        return {"_name": "gpt2", "gpt2_encoder_json": ENCODER, "gpt2_vocab_bpe": MERGES}
     return None
 
 

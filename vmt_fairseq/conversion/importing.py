@@ -1,4 +1,4 @@
-"""A Hugging Face M2M-100 or NLLB as a folder like an export. Both are fairseq's Transformer."""
+"""A Hugging Face M2M-100, NLLB or BART as an exported folder. Each is fairseq's Transformer."""
 
 import importlib.util
 import logging
@@ -13,7 +13,7 @@ from fairseq.models.transformer import base_architecture
 from torch import Tensor
 
 from vmt_fairseq.conversion.exporting import write_export
-from vmt_fairseq.conversion.hub_tokenizer import HubTokenizer
+from vmt_fairseq.conversion.hub_tokenizer import BartTokenizer, MultilingualTokenizer
 from vmt_fairseq.data.prepared import Manifest
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for_dictionary
 from vmt_fairseq.errors import InputError, name_some
@@ -23,7 +23,9 @@ from vmt_fairseq.video.model_folder import fetch, read_config, stored_weights
 
 logger = logging.getLogger(__name__)
 
-_TEXT_FILES = ["*.json", "sentencepiece.bpe.model"]
+_TEXT_FILES = ["*.json", "sentencepiece.bpe.model", "merges.txt"]
+#: By the `model_type` of a configuration.
+_TOKENIZERS = {"m2m_100": MultilingualTokenizer, "bart": BartTokenizer}
 #: transformers saves a shared table under any of these names.
 _EMBEDDINGS = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
 
@@ -35,11 +37,11 @@ def import_model(
     *,
     source_tag: str | None = None,
     target_tag: str | None = None,
-) -> Direction:
+) -> tuple[str | None, str | None]:
     """Write the model in the folder or with the hub name `name` to `out`, for one language pair.
 
     `langs` are the data's names for the languages, and the tags are the model's if it has others.
-    It returns the model's codes that were chosen.
+    It returns the model's codes that were chosen, which are None for a model without any.
     """
     if langs[0] == langs[1]:
         raise InputError("-s and -t must name different languages.")
@@ -47,18 +49,18 @@ def import_model(
         raise InputError('vmt import needs the extra "pretrained": pip install ".[pretrained]".')
     with new_output(out, folder=True) as folder:
         with _naming(name):
-            config = _read_m2m_config(fetch(name, ["config.json"]))
-            tokenizer = HubTokenizer(fetch(name, _TEXT_FILES), config.vocab_size)
+            config = _read_config(fetch(name, ["config.json"]))
+            tokenizer = _TOKENIZERS[config.model_type](fetch(name, _TEXT_FILES), config.vocab_size)
             codes = (
-                tokenizer.code_of(source_tag or langs[0], "--source-tag"),
-                tokenizer.code_of(target_tag or langs[1], "--target-tag"),
+                tokenizer.code_of(langs[0], source_tag, "--source-tag"),
+                tokenizer.code_of(langs[1], target_tag, "--target-tag"),
             )
             vocabulary, settings = tokenizer.vocabulary, _settings(config)
             dictionary = vocabulary.dictionary
             model = build_empty_model(Namespace(**settings), dictionary, dictionary)
             logger.info(f"reading the weights of {name}")
             _fill(model, stored_weights(name))
-        bleu_tokenizer = bleu_tokenizer_for_dictionary((), codes[1])
+        bleu_tokenizer = bleu_tokenizer_for_dictionary((), codes[1] or langs[1])
         manifest = Manifest(*langs, tokenized=False, bleu_tokenizer=bleu_tokenizer, splits={})
         write_export(
             folder, model, settings, manifest, (vocabulary, vocabulary), tokenizer.tags(*codes)
@@ -74,18 +76,18 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"cannot import {name}: {error}") from error
 
 
-def _read_m2m_config(folder: Path) -> Any:
+def _read_config(folder: Path) -> Any:
     saved = read_config(folder)
-    if saved.get("model_type") != "m2m_100":
+    if saved.get("model_type") not in _TOKENIZERS:
         raise InputError(
-            f"its architecture is {saved.get('model_type')!r}. Only M2M-100 and the dense NLLB "
-            "models ('m2m_100') are fairseq's Transformer."
+            f"its architecture is {saved.get('model_type')!r}. Only M2M-100, the dense NLLB "
+            "models ('m2m_100') and BART ('bart') can be imported."
         )
     if saved.get("quantization_config"):
         raise InputError("it is quantised. Use the original weights.")
-    from transformers import M2M100Config
+    from transformers import CONFIG_MAPPING
 
-    config = M2M100Config.from_dict(saved)
+    config = CONFIG_MAPPING[saved["model_type"]].from_dict(saved)
     usual = {"tie_word_embeddings": True, "decoder_start_token_id": 2, "pad_token_id": 1}
     odd = [key for key, value in usual.items() if getattr(config, key) != value]
     odd += ["activation_function"] * (config.activation_function not in ("relu", "gelu"))
@@ -98,11 +100,13 @@ def _read_m2m_config(folder: Path) -> Any:
 
 def _settings(config: Any) -> dict[str, Any]:
     """fairseq's options for the same Transformer."""
+    is_bart = config.model_type == "bart"
     args = Namespace(
         _name="transformer",
         arch="transformer",
         activation_fn=config.activation_function,
         no_scale_embedding=not config.scale_embedding,
+        layernorm_embedding=is_bart,
         share_all_embeddings=True,
         share_decoder_input_output_embed=True,
         max_source_positions=config.max_position_embeddings,
@@ -116,7 +120,8 @@ def _settings(config: Any) -> dict[str, Any]:
         setattr(args, f"{side}_ffn_embed_dim", getattr(config, f"{side}_ffn_dim"))
         setattr(args, f"{side}_layers", getattr(config, f"{side}_layers"))
         setattr(args, f"{side}_attention_heads", getattr(config, f"{side}_attention_heads"))
-        setattr(args, f"{side}_normalize_before", True)
+        setattr(args, f"{side}_normalize_before", not is_bart)
+        setattr(args, f"{side}_learned_pos", is_bart)
     base_architecture(args)
     return vars(args)
 
@@ -130,8 +135,12 @@ def _fill(model: torch.nn.Module, weights: Iterator[tuple[str, Tensor]]) -> None
         key = saved_name.removeprefix("model.")
         if key.removesuffix(".weight") in _EMBEDDINGS:
             key = "encoder.embed_tokens.weight"
-        elif ".embed_positions." in key:
+        elif ".embed_positions." in key and key not in parameters:
             continue  # Early releases saved the sinusoids.
+        elif key == "final_logits_bias":
+            if weight.any():
+                raise InputError(f"its {key} is not zero, and fairseq's Transformer has none.")
+            continue
         if key not in parameters or weight.shape != parameters[key].shape:
             raise InputError(f"its weight {saved_name} does not fit its config.json.")
         parameters[key].copy_(weight)

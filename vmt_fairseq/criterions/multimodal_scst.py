@@ -17,12 +17,6 @@ from vmt_fairseq.criterions.scst_options import (
     prefix_size,
     reward_weights,
 )
-from vmt_fairseq.data.text.detokenizer import (
-    SYNTHETIC_TAG,
-    UNKNOWN_IN_REFERENCE,
-    Detokenizer,
-    detect_scheme,
-)
 from vmt_fairseq.decoding.fast_path import obstacle
 from vmt_fairseq.decoding.policy import GeneralPolicy, Policy, turn_on_dropout, without_dropout
 from vmt_fairseq.decoding.transformer_policy import TransformerPolicy
@@ -38,7 +32,7 @@ from vmt_fairseq.rl.runaway import RunawayWatch, Shape
 from vmt_fairseq.training.data_parallel import as_forward, unwrapped
 from vmt_fairseq.training.means import MeansCriterion, mean_entries
 from vmt_fairseq.training.starting_point import check_starting_point, checkpoint_to_load
-from vmt_fairseq.training.target_text import TargetText, prepared_data
+from vmt_fairseq.training.target_text import TargetText, prepared_data, source_text
 from vmt_fairseq.training.validation import Validation, log_scores
 
 logger = logging.getLogger(__name__)
@@ -83,7 +77,7 @@ class MultimodalScstCriterion(MeansCriterion):
         given = prefix_size(cfg, compat.task_settings(task))
         if given is None and isinstance(tags := getattr(task, "tags", None), LanguageTags):
             given = len(tags.before_target)
-        self._read = BatchReader(self.dictionary, text.reference, _source_text(task), given)
+        self._read = BatchReader(self.dictionary, text.reference, source_text(task), given)
         self._policy_class: Any = None
         logger.info(f"reward: {self.rewards}; {text}")
 
@@ -229,18 +223,6 @@ class MultimodalScstCriterion(MeansCriterion):
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
         super().reduce_metrics(logging_outputs)
         log_scores("criterion", logging_outputs)
-
-
-def _source_text(task: Any) -> Detokenizer | None:
-    """None where the source has no dictionary, or one whose tokens do not join into text."""
-    dictionary = compat.dictionaries(task)[0]
-    if dictionary is None:
-        return None
-    symbols = ["" if symbol == SYNTHETIC_TAG else symbol for symbol in dictionary.symbols]
-    try:
-        return Detokenizer(symbols, detect_scheme(symbols), unknown=UNKNOWN_IN_REFERENCE)
-    except InputError:
-        return None
 
 
 def _decode(policy: Policy, plan: Plan) -> tuple[list[Candidate], list[Candidate]]:

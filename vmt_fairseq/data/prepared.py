@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vmt_fairseq.data.overlap import count_in_training
 from vmt_fairseq.data.text.form import TextForm
+from vmt_fairseq.data.text.gpt2_bpe import ENCODER, MERGES, Gpt2Bpe
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for
 from vmt_fairseq.data.text.punctuation import record_name
 from vmt_fairseq.data.text.subwords import Subwords
@@ -123,7 +124,7 @@ class PreparedData:
     @property
     def files(self) -> list[Path]:
         """The files that `vmt prepare` wrote, without any that a user has put beside them."""
-        names = [MANIFEST]
+        names = [MANIFEST, ENCODER, MERGES]
         for lang in self.langs:
             names += f"dict.{lang}.txt", Subwords.file_name(lang), BpeCodes.file_name(lang)
             names += f"bpe.{lang}.allowed", record_name(lang)
@@ -151,6 +152,8 @@ class PreparedData:
         for kind in (Subwords, BpeCodes):
             if (self.folder / kind.file_name(self._known(lang))).is_file():
                 return kind.scheme
+        if Gpt2Bpe.is_in(self.folder):
+            return Vocabulary.load(self.folder, lang).scheme
         return WholeWords.scheme
 
     def needs_full_width(self, lang: str) -> bool:

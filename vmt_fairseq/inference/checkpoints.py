@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from fairseq import models
 from fairseq.data import Dictionary
+from fairseq.models.bart import BARTModel
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import OmegaConf
 from torch import Tensor
@@ -84,6 +85,15 @@ class TranslatorCheckpoint:
                 f"{path} has the architecture {self.arch!r}, which neither fairseq nor this "
                 "package defines. Give its package with --user-dir."
             )
+        if models.ARCH_MODEL_REGISTRY[self.arch] is BARTModel:
+            self._read_bart_as_transformer()
+
+    def _read_bart_as_transformer(self) -> None:
+        """Without its classification heads it is one, which can then take the fast path."""
+        complete = Namespace(**self.settings)
+        models.ARCH_CONFIG_REGISTRY[self.arch](complete)
+        self.arch = "transformer"
+        self.settings = {**vars(complete), "_name": self.arch, "arch": self.arch}
 
     @property
     def history(self) -> dict[str, Any]:
@@ -137,7 +147,10 @@ class TranslatorCheckpoint:
         config = Namespace(**self.settings) if legacy else OmegaConf.create(self.settings)
         try:
             model = build_empty_model(config, source, target)
-            model.load_state_dict(self.weights.copy(), strict=True)
+            weights = self.weights.copy()
+            for key in [key for key in weights if key.startswith("classification_heads.")]:
+                del weights[key]
+            model.load_state_dict(weights, strict=True)
         except (RuntimeError, ValueError) as error:
             raise InputError(f"{self.path} cannot be built with this data: {error}") from error
         if not all(weight.isfinite().all() for weight in model.parameters()):

@@ -12,9 +12,8 @@ from fairseq.data import data_utils
 
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.prepared import PreparedData
-from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG, Detokenizer
+from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG
 from vmt_fairseq.data.text.fit import LINES_TO_JUDGE_BY, check_fit
-from vmt_fairseq.data.text.punctuation import is_nllb
 from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.decoding.batches import Prompt
@@ -59,14 +58,11 @@ class Ensemble:
             elif check_chance and not checkpoint.fingerprints:
                 unverified[path] = model
 
-        self.source, self.target = (vocabularies[lang] for lang in self.sides.direction)
         tags, dictionary = self.sides.tags, self.sides.target
-        # A multilingual task may append the tags that show NLLB only while it loads.
-        for vocabulary in (self.source, self.target):
-            vocabulary.normalizes_punctuation = is_nllb(dictionary.symbols)
-        hidden = {SYNTHETIC_TAG, *tags.target_symbols}
-        shown = ["<pad>" if symbol in hidden else symbol for symbol in dictionary.symbols]
-        self.decode = Detokenizer(shown, self.target.scheme, full_width=self.target.full_width)
+        self.source, self.target = (
+            vocabularies[lang].extended(tags.added) for lang in self.sides.direction
+        )
+        self.decode = self.target.detokenizer(hidden={SYNTHETIC_TAG, *tags.target_symbols})
         self.prompt = Prompt(
             start=dictionary.index(tags.start),
             forced=tuple(map(dictionary.index, tags.forced)),

@@ -19,6 +19,7 @@ TAGS_KEY = "language_tags"
 
 _MANY_TO_MANY = "translation_multi_simple_epoch"
 _MBART = "translation_from_pretrained_bart"
+_BART_PRETRAINING = "denoising"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class LanguageTags:
             return cls.from_state(stored[TAGS_KEY])
         if _task_name(task) == _MBART:
             return _of_mbart(task, source_lang, target_lang)
+        if _task_name(task) == _BART_PRETRAINING:
+            return dataclasses.replace(BART_TAGS, added=("<mask>",))
         if _task_name(task) == _MANY_TO_MANY:
             check_direction(task, source_lang, target_lang, name=name)
             return _of_many_to_many(task, source_lang, target_lang)
@@ -60,8 +63,9 @@ class LanguageTags:
 
     @property
     def forced(self) -> tuple[str, ...]:
-        """What a search must begin with. fairseq leaves mBART's `<s>` to the model."""
-        return tuple(symbol for symbol in self.before_target if symbol != BOS)
+        """What a search must begin with. fairseq forces BART's `<s>`, but not mBART's."""
+        starts_with_tag = self.start != EOS
+        return () if starts_with_tag and self.before_target == (BOS,) else self.before_target
 
     @property
     def source_symbols(self) -> set[str]:
@@ -91,6 +95,10 @@ class LanguageTags:
     def frame_target(self, tokens: Sequence[int], dictionary: Dictionary) -> list[int]:
         """The tokens of a target, which end in `</s>`, as the model writes them after `start`."""
         return _framed(self.before_target, tokens, self.after_target, dictionary)
+
+
+#: BART has no languages to tell apart, but it begins each sentence with `<s>`.
+BART_TAGS = LanguageTags(before_source=(BOS,), before_target=(BOS,))
 
 
 def trained_directions(task: Any) -> list[tuple[str, str]]:

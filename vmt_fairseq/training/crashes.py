@@ -14,6 +14,10 @@ def give_mbart_its_options(initialize: Any, task: Any, args: Any, *dictionaries:
     task.args = args
 
 
+def leave_bart_unchanged(set_beam_size: Any, model: Any, beam: int) -> None:
+    """Without this call, BART is searched like any other Transformer."""
+
+
 def sample_faint_tokens(step: Any, search: Any, index: int, lprobs: Tensor, *args: Any) -> Any:
     """Raise a row in which every token that is allowed is faint, and lower its score again."""
     peaks = lprobs.amax(dim=-1)

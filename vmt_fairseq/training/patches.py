@@ -156,6 +156,14 @@ PATCHES = (
         "test_mbart_task_trains_on_rewards",
     ),
     Patch(
+        "fairseq.models.bart:BARTModel.set_beam_size",
+        crashes.leave_bart_unchanged,
+        Job.TRAINING,
+        Hosts.BOTH,
+        "After one beam search, BART's cross-attention fails on any other number of rows.",
+        "test_bart_trains_on_rewards_after_a_beam_search",
+    ),
+    Patch(
         "sys:excepthook",
         commands.print_input_errors,
         Job.COMMAND,

@@ -14,10 +14,12 @@ from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.detokenizer import (
     SCHEMES,
     SYNTHETIC_TAG,
+    UNKNOWN_IN_OUTPUT,
     UNKNOWN_IN_REFERENCE,
     Detokenizer,
     detect_scheme,
 )
+from vmt_fairseq.data.text.gpt2_bpe import Gpt2Bpe
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for, bleu_tokenizer_for_dictionary
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.metrics import TOKENIZERS
@@ -72,8 +74,11 @@ class TargetText:
         known = data.scheme(lang) if data and lang and lang in data.langs else None
         subwords = cfg.subwords or known or detect_scheme(symbols)
         wide = bool(data and lang and known and data.needs_full_width(lang))
-        output = Detokenizer(symbols, subwords, full_width=wide)
-        reference = Detokenizer(symbols, subwords, unknown=UNKNOWN_IN_REFERENCE, full_width=wide)
+        spellings = _spellings(task, subwords)
+        output, reference = (
+            Detokenizer(symbols, subwords, unknown=unknown, full_width=wide, spellings=spellings)
+            for unknown in (UNKNOWN_IN_OUTPUT, UNKNOWN_IN_REFERENCE)
+        )
 
         as_tokens = bool(tokenized or getattr(settings, "eval_tokenized_bleu", False))
         if cfg.bleu_tokenizer:
@@ -89,6 +94,30 @@ class TargetText:
 
     def with_tokenizer(self, name: str) -> "TargetText":
         return replace(self, bleu_tokenizer=name)
+
+
+def source_text(task: Any) -> Detokenizer | None:
+    """None where the source has no dictionary, or one whose tokens do not join into text."""
+    dictionary = compat.dictionaries(task)[0]
+    if dictionary is None:
+        return None
+    symbols = ["" if symbol == SYNTHETIC_TAG else symbol for symbol in dictionary.symbols]
+    scheme = detect_scheme(symbols)
+    if scheme == Gpt2Bpe.scheme and not Gpt2Bpe.is_in(_data_folder(compat.task_settings(task))):
+        return None
+    spellings = _spellings(task, scheme)
+    return Detokenizer(symbols, scheme, unknown=UNKNOWN_IN_REFERENCE, spellings=spellings)
+
+
+def _spellings(task: Any, scheme: str) -> dict[str, bytes] | None:
+    """What the numbers of GPT-2's BPE stand for. Other schemes' symbols are text already."""
+    if scheme != Gpt2Bpe.scheme:
+        return None
+    return Gpt2Bpe.load(_data_folder(compat.task_settings(task))).spellings
+
+
+def _data_folder(settings: Any) -> Path:
+    return Path(utils.split_paths(getattr(settings, "data", None) or ".")[0])
 
 
 def prepared_data(task: Any) -> PreparedData | None:
@@ -122,7 +151,7 @@ def _target_lang(settings: Any) -> str | None:
 
 def _some_references(settings: Any, lang: str, dictionary: Any) -> list[list[int]]:
     """Tokens of a split in `lang`, from a folder that `fairseq-preprocess` made."""
-    folder = Path(utils.split_paths(getattr(settings, "data", None) or ".")[0])
+    folder = _data_folder(settings)
     # In reverse order `valid` comes first, where there is one.
     for index in sorted(folder.glob(f"*.*-*.{lang}.idx"), reverse=True):
         rows = data_utils.load_indexed_dataset(str(index.with_suffix("")), dictionary)

@@ -44,5 +44,6 @@ def test_byte_pieces_and_wordpieces_become_text(symbols, text):
 
 
 def test_numbered_tokens_are_not_mistaken_for_words():
-    with pytest.raises(InputError, match="--subwords none"):
-        detect_scheme(["<s>", "262", "13", "11"])
+    symbols = ["<s>", "262", "13", "11"]
+    with pytest.raises(InputError, match=r"encoder\.json"):
+        Detokenizer(symbols, detect_scheme(symbols))

@@ -10,7 +10,6 @@ from vmt_fairseq.data.corpora.text_files import read_ids_for
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.ids import row_id
 from vmt_fairseq.data.prepared import is_test_set
-from vmt_fairseq.data.text.detokenizer import Detokenizer
 from vmt_fairseq.data.text.vocabulary import MASK, Vocabulary
 from vmt_fairseq.data.text.word_subwords import BpeCodes
 from vmt_fairseq.errors import InputError, name_some
@@ -103,7 +102,7 @@ def _tokens(prefix: str, vocabulary: Vocabulary) -> list[list[int]]:
 
 
 def _text(rows: list[list[int]], vocabulary: Vocabulary) -> list[str]:
-    decode = Detokenizer(vocabulary.symbols, vocabulary.scheme, unknown=LOST_WORD)
+    decode = vocabulary.detokenizer(unknown=LOST_WORD)
     # SentencePiece makes one token of a run of unknown characters, but not of masks.
     return [re.sub(f"(?<={LOST_WORD}){LOST_WORD}", MASK, decode(row)) for row in rows]
 

@@ -1,12 +1,12 @@
 """From a dictionary's token ids back to the text that gets scored."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from vmt_fairseq.data.text.punctuation import is_nllb, with_full_width_marks
 from vmt_fairseq.errors import InputError
 
-SCHEMES = ("sentencepiece", "subword_nmt", "wordpiece", "none")
+SCHEMES = ("sentencepiece", "subword_nmt", "wordpiece", "gpt2", "none")
 #: Unknown tokens are one character each, and differ so that they never count as a match.
 UNKNOWN_IN_OUTPUT = "\u2047"
 UNKNOWN_IN_REFERENCE = "\ufffd"
@@ -28,10 +28,7 @@ def is_language_tag(symbol: str) -> bool:
 def detect_scheme(symbols: Sequence[str]) -> str:
     """The subword scheme that a dictionary's symbols show."""
     if sum(symbol.isdecimal() for symbol in symbols) > len(symbols) / 2:
-        raise InputError(
-            "the target dictionary holds numbers, as with GPT-2's BPE, so its tokens cannot be "
-            "joined into text. To score the numbers themselves, pass --subwords none."
-        )
+        return "gpt2"
     marked = {
         "sentencepiece": sum(symbol.startswith("\u2581") for symbol in symbols),
         "subword_nmt": sum(symbol.endswith("@@") and symbol != "@@" for symbol in symbols),
@@ -46,6 +43,7 @@ class Detokenizer:
     """Joins subwords, and leaves out padding, sentence marks and language tags.
 
     With `full_width`, Chinese and Japanese get back the punctuation that the subwords made ASCII.
+    The scheme `gpt2` needs the `spellings` of its symbols, which are numbers.
     """
 
     def __init__(
@@ -55,11 +53,16 @@ class Detokenizer:
         *,
         unknown: str = UNKNOWN_IN_OUTPUT,
         full_width: bool = False,
+        spellings: Mapping[str, bytes] | None = None,
     ) -> None:
         if scheme not in SCHEMES:
             raise InputError(f"unknown subword scheme {scheme!r}. Use {', '.join(SCHEMES)}.")
+        if scheme == "gpt2" and not spellings:
+            raise InputError("the numbers of GPT-2's BPE become text only with their encoder.json.")
         self._surfaces = [
-            _surface(unknown if symbol == "<unk>" else symbol, scheme) for symbol in symbols
+            (spellings or {}).get(symbol)
+            or _surface(unknown if symbol == "<unk>" else symbol, scheme)
+            for symbol in symbols
         ]
         self._full_width, self._curly_quotes = full_width, full_width and is_nllb(symbols)
 
@@ -75,6 +78,8 @@ def _surface(symbol: str, scheme: str) -> bytes:
     if scheme == "sentencepiece":
         byte = _BYTE.fullmatch(symbol)
         return bytes.fromhex(byte[1]) if byte else symbol.replace("\u2581", " ").encode()
+    if scheme == "gpt2":
+        return symbol.encode()
     if scheme == "wordpiece":
         return (symbol[2:] if symbol.startswith("##") else f" {symbol}").encode()
     if scheme == "subword_nmt" and symbol.endswith("@@"):

@@ -5,14 +5,21 @@ Only `Vocabulary.dictionary` imports fairseq, which takes seconds.
 
 import io
 import logging
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG, Detokenizer, detect_scheme
+from vmt_fairseq.data.text.detokenizer import (
+    SYNTHETIC_TAG,
+    UNKNOWN_IN_OUTPUT,
+    Detokenizer,
+    detect_scheme,
+)
+from vmt_fairseq.data.text.gpt2_bpe import Gpt2Bpe
 from vmt_fairseq.data.text.punctuation import is_nllb, needs_full_width, nllb_normalizer
 from vmt_fairseq.data.text.subwords import Subwords
 from vmt_fairseq.data.text.word_subwords import BpeCodes, WholeWords
@@ -24,7 +31,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Segmenter = Subwords | BpeCodes | WholeWords
+Segmenter = Subwords | BpeCodes | Gpt2Bpe | WholeWords
 
 #: Stands for a masked word. SentencePiece reserves it, so it is `<unk>` in every dictionary.
 MASK = "\u2585"
@@ -55,6 +62,10 @@ def _pieces(subwords: Segmenter, lines: Sequence[str]) -> Iterable[list[str]]:
         for line, text, pieces in zip(batch, texts, subwords.encode(texts), strict=True):
             if MASK in text and isinstance(subwords, Subwords):
                 pieces = _masked_pieces(subwords, text)
+            elif MASK in text and isinstance(subwords, Gpt2Bpe):
+                # It would spell the mask in bytes, as it does any character.
+                parts = subwords.encode(re.split(f" ?{MASK}", text))
+                pieces = [piece for part in parts for piece in (MASK, *part)][1:]
             yield pieces if text == line else [SYNTHETIC_TAG, *pieces]
 
 
@@ -109,6 +120,9 @@ class Vocabulary:
     def load(cls, folder: Path, lang: str, subwords: Segmenter | None = None) -> "Vocabulary":
         """A folder's dictionary, with `subwords`, or else the folder's own, or else whole words."""
         path = folder / f"dict.{lang}.txt"
+        # Pretrained models, such as BART, come with one dictionary for both sides.
+        if not path.is_file() and (folder / "dict.txt").is_file():
+            path = folder / "dict.txt"
         if not path.is_file():
             raise InputError(f"{folder} has no {path.name}. Check the folder and the languages.")
         rows = read_lines(path)
@@ -116,7 +130,10 @@ class Vocabulary:
             rows.pop()
         subwords = subwords or stored_subwords(folder, lang)
         vocabulary = cls(subwords or WholeWords(), rows, path)
-        if subwords is None and (scheme := detect_scheme(vocabulary.symbols)) != "none":
+        scheme = subwords.scheme if subwords else detect_scheme(vocabulary.symbols)
+        if subwords is None and scheme == Gpt2Bpe.scheme:
+            vocabulary.subwords = Gpt2Bpe.load(folder)
+        elif subwords is None and scheme != WholeWords.scheme:
             options = {"sentencepiece": "--spm-model", "subword_nmt": "--bpe-codes"}
             fix = f"Give `vmt prepare` the {options.get(scheme)} that made them."
             raise InputError(
@@ -170,7 +187,28 @@ class Vocabulary:
 
     @cached_property
     def _detokenizer(self) -> Detokenizer:
-        return Detokenizer(self.symbols, self.scheme, full_width=self.full_width)
+        return self.detokenizer()
+
+    def detokenizer(
+        self, *, hidden: Container[str] = (), unknown: str = UNKNOWN_IN_OUTPUT
+    ) -> Detokenizer:
+        """One that leaves out the `hidden` symbols too."""
+        return Detokenizer(
+            ["<pad>" if symbol in hidden else symbol for symbol in self.symbols],
+            self.scheme,
+            unknown=unknown,
+            full_width=self.full_width,
+            spellings=self.subwords.spellings if isinstance(self.subwords, Gpt2Bpe) else None,
+        )
+
+    def extended(self, symbols: Iterable[str]) -> "Vocabulary":
+        """With those of `symbols` that it lacks at its end, as a multilingual task appends tags."""
+        added = [f"{symbol} 0" for symbol in dict.fromkeys(symbols) if symbol not in self]
+        if not added:
+            return self
+        longer = Vocabulary(self.subwords, [*self.rows, *added])
+        longer.full_width = self.full_width
+        return longer
 
     def count_unknown(
         self, lines: Sequence[str], sentences: Sequence[list[int]]
