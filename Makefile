@@ -7,7 +7,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 PYTHON311 ?= python3.11
 PYTHON312 ?= python3.12
 BIN := .venv/bin
-EXTRAS := video,pretrained,subtitles,bpe,probes,test
+EXTRAS := video,pretrained,bpe,probes,test
 PYTEST := pytest -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: install demo test lint test-3.12 test-lowest test-meta test-install check-gpu

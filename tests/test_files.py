@@ -45,6 +45,22 @@ def test_unreadable_text_is_refused(tmp_path, name, content, message):
         read_lines(tmp_path / name)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_byte_order_mark_names_the_encoding_whatever_is_given(tmp_path, encoding):
+    (tmp_path / "f").write_bytes("\ufeffStraße\r\n狗\r\n".encode(encoding))
+    assert read_lines(tmp_path / "f") == read_lines(tmp_path / "f", "cp1252") == ["Straße", "狗"]
+
+
+def test_another_encoding_must_be_named(tmp_path):
+    (tmp_path / "f").write_bytes("a\n„Straße“".encode("cp1252"))
+    assert read_lines(tmp_path / "f", "cp1252") == ["a", "„Straße“"]
+    with pytest.raises(InputError, match=r"line 2: not UTF-8.*--encoding"):
+        read_lines(tmp_path / "f", "UTF-8")
+    for name in ("klingon", "base64"):
+        with pytest.raises(InputError, match=f"--encoding {name} is unknown"):
+            read_lines(tmp_path / "f", name)
+
+
 def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1000)
     (tmp_path / "f.gz").write_bytes(gzip.compress(b"a" * 1001))

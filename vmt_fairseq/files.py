@@ -1,5 +1,6 @@
 """Reading users' text files, and writing outputs that appear whole or not at all."""
 
+import codecs
 import errno
 import fcntl
 import glob
@@ -19,10 +20,21 @@ from vmt_fairseq.errors import InputError
 MAX_TEXT_BYTES = 2**31
 _BLOCK_BYTES = 2**20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# UTF-32's mark begins with UTF-16's, so it comes first.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF8, "UTF-8"),
+    (codecs.BOM_UTF32_LE, "UTF-32"),
+    (codecs.BOM_UTF16_LE, "UTF-16"),
+    (codecs.BOM_UTF16_BE, "UTF-16"),
+)
 
 
-def read_text(path: Path) -> str:
-    """The text of a UTF-8 file, gzipped if named `.gz`, without its byte-order mark."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The text of a file, gzipped if named `.gz`, without its byte-order mark.
+
+    That mark names the encoding. Without one it is `encoding`, which is the value of --encoding,
+    or UTF-8 for a file that the option does not apply to.
+    """
     content = bytearray()
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
@@ -33,19 +45,24 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
     if len(content) > MAX_TEXT_BYTES:
         raise InputError(f"{path} holds over {MAX_TEXT_BYTES >> 30} GiB of text. Split it.")
+    marked = (name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark))
+    name = next(marked, encoding or "UTF-8")
+    advice = "Save the file as UTF-8" + (", or give its --encoding." if encoding else ".")
     try:
-        text = content.decode("utf-8-sig")
+        text = content.decode(name).removeprefix("\ufeff")
+    except LookupError as error:
+        raise InputError(f"--encoding {name} is unknown. Give one such as cp1252.") from error
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
+        line = content[: error.start].decode(name, "replace").count("\n") + 1
+        raise InputError(f"{path}, line {line}: not {name}. {advice}") from error
     if "\0" in text:
-        raise InputError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8 text.")
+        raise InputError(f"{path} holds NUL bytes, as UTF-16 does. {advice}")
     return text
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     """The lines of a text file. A stray CR or U+2028 inside a line does not end it."""
-    text = read_text(path)
+    text = read_text(path, encoding)
     lines = text.split("\n" if "\n" in text else "\r")
     if not lines[-1]:
         lines.pop()
@@ -79,9 +96,9 @@ def check_line_counts(texts: Mapping[Any, Sized]) -> None:
             )
 
 
-def read_aligned(path: Path, count: int, counted: str) -> list[str]:
+def read_aligned(path: Path, count: int, counted: str, encoding: str | None = None) -> list[str]:
     """The lines of a file that matches the `count` lines of `counted`. Empty ones may follow."""
-    lines = read_lines(path)
+    lines = read_lines(path, encoding)
     if not any(map(str.strip, lines[count:])):
         del lines[count:]
     check_line_counts({path: lines, counted: range(count)})

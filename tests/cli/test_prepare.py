@@ -210,3 +210,17 @@ def test_tokenising_leaves_a_script_without_spaces_alone(tmp_path, monkeypatch, 
     for data in map(PreparedData, ("data", "again")):
         assert data.text("valid", "en") == ["a man &apos;s guitar ."]
         assert data.text("valid", lang) == data.manifest.to_form([text], lang) == [text]
+
+
+@pytest.mark.parametrize("corpus", ["text", "table"])
+def test_every_file_of_a_corpus_is_read_in_the_given_encoding(tmp_path, monkeypatch, corpus):
+    monkeypatch.chdir(tmp_path)
+    files = {"t.en": "café", "t.de": "Süß", "t.ids": "é", "table": "id,en,de\né,café,Süß"}
+    for name, text in (files | {"captions": "ü\tSüße", "references": "Süßes"}).items():
+        (tmp_path / name).write_text(text, "cp1252")
+    given = "t" if corpus == "text" else "table"
+    options = "--captions de=captions --references valid=references --encoding cp1252"
+    command = f"prepare {corpus} --train {given} --valid {given} -s en -t de {options} --out data"
+    assert main(command.split()) == 0
+    data = PreparedData(tmp_path / "data")
+    assert (data.text("valid", "de"), data.ids("valid")) == (["Süß"], ["é"])

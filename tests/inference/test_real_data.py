@@ -78,11 +78,22 @@ def test_every_sentence_of_an_overlong_line_is_translated(real_data, data):
         translator.translate(["a do@@ g run@@ s ."])
 
 
+def test_only_raw_lines_are_cut_into_sentences_and_copied_if_wordless(real_data, data):
+    translator = vmt.Translator.load(real_data / "stock_model/model.pt", data)
+    first, second = translator.nbest(["A dog runs.", "A man sits."], 2)
+    both, music = translator.nbest(["A dog runs. A man sits.", " ♪ ... "], 2)
+    assert both[0].text == f"{first[0].text} {second[0].text}" != both[1].text
+    assert both[0].score == pytest.approx((first[0].score + second[0].score) / 2, abs=1e-4)
+    assert [one.text for one in music] == ["♪ ..."] * 2
+    kept = translator.translate(["A dog runs. A man sits."], keep_lines=True)
+    assert kept == translator.translate(["a dog runs. a man sits ."], formed=True) != [both[0].text]
+
+
 def test_a_line_as_long_as_those_of_training_stays_whole(real_data, data, tmp_path, caplog):
     line = "a dog runs . " * 60
     train = {"train": toy.Split([line], ["ein hund ."])}
     documents = toy.write(tmp_path / "data", train, target_lang="de", tokenized=True, like=data)
     translator = vmt.Translator.load(real_data / "stock_model/model.pt", documents)
     for extra, in_parts in (("", False), ("yes", True)):
-        translator.translate([line + extra], beam=1, max_len_a=0)
+        translator.translate([line + extra], keep_lines=True, beam=1, max_len_a=0)
         assert ("translated in parts" in caplog.text) is in_parts

@@ -1,12 +1,16 @@
 import json
+import re
 
 import pytest
 
 import vmt_fairseq as vmt
+from benchmarks import films
+from benchmarks.subtitles import film_scores, lost_forms
 from tests.commands import run
 from tests.inference import toy
 from tests.matching.tiny_models import write_image_text_model
 from vmt_fairseq.cli.main import main
+from vmt_fairseq.files import read_lines
 
 pysubs2 = pytest.importorskip("pysubs2")
 
@@ -87,6 +91,42 @@ def test_a_fusion_model_sees_each_cues_own_stretch(siglip, tmp_path, monkeypatch
     seen = f"--input film.vtt --video films/film.mp4 --backbone {siglip} --json"
     assert main(f"translate data --path {path} {seen}".split()) == 0
     assert json.loads(capsys.readouterr().out)["translations"] == ["蓝狗", "红狗"]
+
+
+def test_a_film_scores_like_its_clean_lines_and_keeps_its_form(real_data, tmp_path, capsys):
+    raw, stock = real_data / "multi30k/task1/raw", real_data / "stock_model"
+    sources, references = (read_lines(raw / f"val.{lang}.gz")[:100] for lang in ("en", "de"))
+    options = {"target_lang": "de", "tokenized": True, "like": stock}
+    data = toy.write(tmp_path / "data", {"valid": toy.Split(["a"], None)}, **options)
+    film = films.cut_into_cues(sources, films.speech_times(sources, seed=1), seed=1)
+    (tmp_path / "film.srt").write_text(films.srt(film), "utf-16")
+    command = "translate", data, "--path", stock / "model.pt", "--input", tmp_path / "film.srt"
+    assert main([*map(str, command), "--beam", "1"]) == 0
+    translated = films.read_srt(capsys.readouterr().out)
+
+    translator = vmt.Translator.load(stock / "model.pt", data)
+    clean = translator.ordinary_text(translator.translate(sources, beam=1))
+    score, ceiling = film_scores(film, translated, clean, references)
+    assert abs(score - ceiling) < 0.5 and ceiling > 25
+    assert lost_forms(film, translated) == []
+
+
+def test_a_sentence_over_two_cues_is_translated_once_unless_lines_are_kept(
+    data, forward, tmp_path, capsys
+):
+    cues = [films.Cue(0, 900, "JOSÉ: big dog"), films.Cue(900, 2000, "runs today.")]
+    (tmp_path / "film.srt").write_text(films.srt(cues), "cp1252")
+    command = f"translate {data} --path {forward} --input {tmp_path}/film.srt --json".split()
+    assert main(command) == 1
+    assert re.search("line 3: not UTF-8.*--encoding", capsys.readouterr().err)
+
+    def translations(*options):
+        assert main([*command, "--encoding", "cp1252", *options]) == 0
+        return json.loads(capsys.readouterr().out)["translations"]
+
+    [whole] = vmt.Translator.load(forward, data).translate(["big dog runs today."])
+    assert "".join(translations()) == f"JOSÉ: {whole}"
+    assert translations("--keep-lines")[0] == "JOSÉ: 大狗"
 
 
 @pytest.mark.parametrize(

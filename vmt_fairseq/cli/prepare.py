@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from vmt_fairseq.cli.encoding import add_encoding_option
 from vmt_fairseq.errors import InputError
 
 if TYPE_CHECKING:
@@ -122,6 +123,7 @@ def _add_options(
         )
     _add_named_files(parser, "--captions", "LANG", "rows of video id and untranslated caption")
     _add_named_files(parser, "--references", "SPLIT", "one more translation of a held-out split")
+    add_encoding_option(parser, "text files, tables and subtitles")
     parser.add_argument("--json", action="store_true", help="print the manifest as JSON")
     _add_table_options(parser)
 
@@ -262,7 +264,9 @@ def _read_text(args: argparse.Namespace, settings: "Settings") -> Corpus:
     from vmt_fairseq.data.corpora.text_files import read_prefix
 
     given = _given_splits(args).items()
-    return {name: read_prefix(path, name, settings.langs) for name, path in given}, {}
+    return {
+        name: read_prefix(path, name, settings.langs, args.encoding) for name, path in given
+    }, {}
 
 
 def _read_tables(args: argparse.Namespace, settings: "Settings") -> Corpus:
@@ -276,12 +280,12 @@ def _read_tables(args: argparse.Namespace, settings: "Settings") -> Corpus:
 
 
 def _read_subtitles(args: argparse.Namespace, settings: "Settings") -> Corpus:
-    from vmt_fairseq.data.corpora.subtitle_corpus import read_subtitle_corpus
+    from vmt_fairseq.subtitles.corpus import read_subtitle_corpus
 
     held_out = {"valid": args.valid} if args.valid else {}
     for name, video in _test_sets(args):
         held_out.setdefault(name, []).append(video)
-    return read_subtitle_corpus(args.folder, settings.langs, held_out), {}
+    return read_subtitle_corpus(args.folder, settings.langs, held_out, args.encoding), {}
 
 
 def _subwords(args: argparse.Namespace, langs: tuple[str, str]) -> dict[str, "Segmenter"]:
@@ -317,7 +321,7 @@ def _table_options(args: argparse.Namespace, langs: tuple[str, str]) -> "TableOp
         if name not in (names := dict.fromkeys(("train", "valid", "test", *test_sets, "none"))):
             raise InputError(f"--splits {label}={name}: name one of {', '.join(names)}.")
         splits[label.lower()] = name
-    return TableOptions(columns, splits, args.quotes or "")
+    return TableOptions(columns, splits, args.quotes or "", args.encoding)
 
 
 def _settings(args: argparse.Namespace) -> "Settings":
@@ -334,6 +338,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
         subwords=_subwords(args, langs),
         vocab_size=args.vocab_size,
         joint_vocab=args.joint_vocab,
+        encoding=args.encoding,
         table_options=_table_options(args, langs),
     )
 

@@ -13,6 +13,7 @@ from vmt_fairseq.cli.decoding import (
     add_video_options,
     search_from,
 )
+from vmt_fairseq.cli.encoding import add_encoding_option
 from vmt_fairseq.inference.hypothesis import RERANKING_BEAM
 
 
@@ -29,9 +30,15 @@ def add_command(commands: Any) -> None:
         "--input",
         type=lambda name: Path("/dev/stdin" if name == "-" else name),
         metavar="FILE",
-        help="raw UTF-8 text, subtitles (.srt, .vtt), or - for standard input",
+        help="raw text, subtitles (.srt, .vtt), or - for standard input",
     )
     source.add_argument("--split", metavar="NAME", help="a split of DATA; it needs no target side")
+    add_encoding_option(parser, "--input and --ids")
+    parser.add_argument(
+        "--keep-lines",
+        action="store_true",
+        help="take each line, or each speaker's part of a cue, as one sentence, whatever it holds",
+    )
     destination = parser.add_mutually_exclusive_group()
     destination.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
     destination.add_argument(
@@ -91,7 +98,7 @@ def _run(args: argparse.Namespace) -> None:
         result = {
             "source_lang": outcome.source_lang,
             "target_lang": outcome.target_lang,
-            "translations": [beam[0].text for beam in outcome.beams],
+            "translations": outcome.translations,
         }
         nbest = {"nbest": outcome.beams} if args.nbest else {}
         print(json.dumps(result | nbest, default=dataclasses.asdict))

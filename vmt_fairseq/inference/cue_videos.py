@@ -1,28 +1,28 @@
-"""The stretch of a film that each subtitle covers, as features for a fusion model or a matcher."""
+"""The stretch of a film that each sentence of its subtitles covers, as features."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from vmt_fairseq.data.corpora.subtitles import Subtitles
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.inference.translator import Translator
 from vmt_fairseq.inference.videos import LineVideos
 from vmt_fairseq.matching.matcher import Matcher
+from vmt_fairseq.subtitles.transcript import Sentence
 from vmt_fairseq.video.spans import features_of_spans
 
 
 def cue_videos(
     film: Path,
-    subtitles: Subtitles,
+    sentences: Sequence[Sentence],
     translator: Translator,
     matcher: Matcher | None,
     backbones: Sequence[str],
 ) -> tuple[LineVideos | None, LineVideos | None]:
-    """Each cue's features as the translator takes them, and as the matcher does.
+    """Each sentence's features as the translator takes them, and as the matcher does.
 
     `backbones` stand in for those that a checkpoint names.
     """
-    spans = [(cue.start_ms / 1000, cue.end_ms / 1000) for cue in subtitles.cues]
+    spans = [(each.start_ms / 1000, each.end_ms / 1000) for each in sentences]
 
     def extract(kind: FeatureKind) -> LineVideos:
         # A pretrained matcher has no record of an extraction, and is its own backbone.

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from fairseq.data import data_utils
 
@@ -92,14 +91,13 @@ class Ensemble:
         return self._framed_sources(stored[row].tolist() for row in range(len(stored)))
 
     @cached_property
-    def training_source_lengths(self) -> tuple[int, int]:
-        """What 99.9% stay within, and the longest: in tokens with any tags, or 0 without data."""
+    def longest_training_source(self) -> int:
+        """In tokens with any tags, or 0 without training data."""
         stored: Any = self._stored("train") if "train" in self._data.manifest.splits else []
         if not len(stored):
-            return 0, 0
+            return 0
         tags = len(self.encode_sources([""])[0]) - 1
-        usual, longest = np.quantile(stored.sizes, (0.999, 1), method="higher") + tags
-        return int(usual), int(longest)
+        return int(stored.sizes.max()) + tags
 
     def encode_targets(self, lines: Sequence[str]) -> list[list[int]]:
         """The tokens that follow the prompt."""

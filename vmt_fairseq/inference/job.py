@@ -4,14 +4,11 @@ Importing this loads neither torch nor fairseq, so that a mistake in the options
 """
 
 import logging
-import re
-import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vmt_fairseq.data.corpora.subtitles import SUBTITLE_SUFFIXES, Subtitles
 from vmt_fairseq.data.corpora.text_files import read_ids_for
 from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.prepared import PreparedData
@@ -22,6 +19,11 @@ from vmt_fairseq.files import new_output, read_lines, write_lines
 from vmt_fairseq.inference.hypothesis import Hypothesis
 from vmt_fairseq.inference.startup import import_fairseq
 from vmt_fairseq.inference.submission import submission_json, submission_keys
+from vmt_fairseq.subtitles.cues import SUBTITLE_SUFFIXES, Subtitles
+from vmt_fairseq.subtitles.layout import warn_of_unreadable
+from vmt_fairseq.subtitles.mending import is_timing
+from vmt_fairseq.subtitles.projection import translated_cues
+from vmt_fairseq.subtitles.transcript import Sentence, Transcript
 
 if TYPE_CHECKING:
     from vmt_fairseq.inference.translator import Translator
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _OTHER_SUBTITLES = (".ass", ".ssa", ".sbv", ".sub", ".ttml", ".dfxp")
-_TIMING = re.compile(r"\s*[\d:]+[.,]\d+\s*-->")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Job:
     path: list[Path]
     search: Search
     input: Path | None = None
+    encoding: str = "UTF-8"
+    keep_lines: bool = False
     split: str | None = None
     output: Path | None = None
     submission: Path | None = None
@@ -97,7 +100,9 @@ class Job:
 class Outcome:
     source_lang: str
     target_lang: str
-    #: Each line's --nbest hypotheses, or else its best.
+    #: The best for each line, or each cue's text without its tags.
+    translations: list[str]
+    #: Each line's --nbest hypotheses, or else its best. Subtitles have none.
     beams: list[list[Hypothesis]]
     #: The lines of the output.
     rows: list[str]
@@ -107,8 +112,10 @@ def run_job(job: Job) -> Outcome:
     """Translate, and write the files that `job` names. They appear whole or not at all."""
     data = PreparedData(job.data)
     keys = submission_keys(data, job.split) if job.submission and job.split else []
-    subtitles = Subtitles.read(job.input) if job.input and job.has_subtitles else None
-    lines = [cue.text for cue in subtitles.cues] if subtitles else _read_text(job.input)
+    subtitles = Subtitles.read(job.input, job.encoding) if job.input and job.has_subtitles else None
+    lines = (
+        [cue.text for cue in subtitles.cues] if subtitles else _read_text(job.input, job.encoding)
+    )
     videos = _stored_videos(job, data, lines)
     inputs = [job.input, job.ids, job.video_features, job.video, job.rerank, *job.path, *data.files]
     with ExitStack() as outputs:
@@ -129,31 +136,33 @@ def run_job(job: Job) -> Outcome:
                 f"{job.path[0]} translates into {translator.target_lang}, but a submission is in "
                 f"{data.manifest.target_lang}."
             )
-        beams = _translate(job, translator, lines, videos, subtitles)
-        rows = best = [beam[0].text for beam in beams]
         if subtitles:
-            texts = translator.ordinary_text(best)
-            beams = [[replace(one, text=text)] for [one], text in zip(beams, texts, strict=True)]
-            rows = _subtitle_rows(job, subtitles, texts)
-        elif job.nbest:
+            translated = _translate_subtitles(job, translator, subtitles, videos)
+            beams, best = [], [cue.text for cue in translated.cues]
+            named = job.output if _suffix(job.output) in SUBTITLE_SUFFIXES else job.input
+            rows = translated.rows(_suffix(named))
+        else:
+            beams = _translate(job, translator, lines, videos)
+            rows = best = [beam[0].text for beam in beams]
+        if job.nbest:
             numbered = enumerate(beams, 1)
             rows = [f"{n}\t{one.score:.4f}\t{one.text}" for n, beam in numbered for one in beam]
         if submission:
             write_lines(submission, [submission_json(keys, best)])
         if output:
             write_lines(output, rows)
-    return Outcome(translator.source_lang, translator.target_lang, beams, rows)
+    return Outcome(translator.source_lang, translator.target_lang, best, beams, rows)
 
 
 def _suffix(path: Path | None) -> str:
     return path.suffix.lower() if path else ""
 
 
-def _read_text(path: Path | None) -> list[str]:
+def _read_text(path: Path | None, encoding: str) -> list[str]:
     """Nothing for a split, whose side depends on the model's direction."""
-    lines = read_lines(path) if path else []
+    lines = read_lines(path, encoding) if path else []
     refuse_subword_marks(lines, path)
-    if timed := [number for number, line in enumerate(lines, 1) if _TIMING.match(line)]:
+    if timed := [number for number, line in enumerate(lines, 1) if is_timing(line)]:
         raise InputError(
             f"{path}, line {timed[0]} holds the times of a subtitle. "
             "Give subtitles as a file named .srt or .vtt."
@@ -165,7 +174,10 @@ def _stored_videos(job: Job, data: PreparedData, lines: list[str]) -> "Videos | 
     if job.video_features is None:
         return None
     store, name = FeatureStore(job.video_features), str(job.ids or job.split)
-    ids = read_ids_for(job.ids, len(lines), str(job.input)) if job.ids else data.ids(name)
+    if job.ids:
+        ids = read_ids_for(job.ids, len(lines), str(job.input), job.encoding)
+    else:
+        ids = data.ids(name)
     import_fairseq()
     from vmt_fairseq.inference.videos import Videos
 
@@ -177,8 +189,9 @@ def _translate(
     translator: "Translator",
     lines: list[str],
     videos: Any,
-    subtitles: Subtitles | None,
+    sentences: list[Sentence] | None = None,
 ) -> list[list[Hypothesis]]:
+    """`sentences` give the times of the lines, where those come from subtitles."""
     from vmt_fairseq.inference.cue_videos import cue_videos
     from vmt_fairseq.matching.matcher import Matcher
 
@@ -188,8 +201,8 @@ def _translate(
         if job.video or job.video_features:
             logger.warning("this model reads no video, so the video goes unused without --rerank")
         videos = None
-    elif job.video and subtitles:
-        videos, rerank_videos = cue_videos(job.video, subtitles, translator, matcher, job.backbone)
+    elif job.video and sentences is not None:
+        videos, rerank_videos = cue_videos(job.video, sentences, translator, matcher, job.backbone)
     return translator.nbest(
         lines if job.split is None else translator.split(job.split),
         job.nbest or 1,
@@ -199,14 +212,20 @@ def _translate(
         rerank_weight=job.rerank_weight,
         # Features made here are of the right kind, and speech seldom describes the picture.
         check_matcher=not (job.skip_matcher_check or job.video),
+        keep_lines=job.keep_lines or sentences is not None,
         search=job.search,
     )
 
 
-def _subtitle_rows(job: Job, subtitles: Subtitles, texts: list[str]) -> list[str]:
-    """In the format that the output's name asks for, or else in the input's."""
-    suffix = _suffix(job.output if _suffix(job.output) in SUBTITLE_SUFFIXES else job.input)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"subtitles{suffix}")
-        subtitles.write(path, texts)
-        return read_lines(path)
+def _translate_subtitles(
+    job: Job, translator: "Translator", subtitles: Subtitles, videos: "Videos | None"
+) -> Subtitles:
+    transcript = Transcript(subtitles.cues, translator.source_lang, keep_cues=job.keep_lines)
+    sentences = transcript.sentences
+    logger.info("each sentence of the subtitles is translated as one line")
+    if videos is not None:
+        videos = videos.select(sentence.pieces[0].speech.cue for sentence in sentences)
+    beams = _translate(job, translator, [each.text for each in sentences], videos, sentences)
+    cues = translated_cues(transcript, translator.ordinary_text(beam[0].text for beam in beams))
+    warn_of_unreadable(cues)
+    return subtitles.with_cues(cues)

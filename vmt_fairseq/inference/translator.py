@@ -4,9 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -14,14 +12,13 @@ import torch
 from vmt_fairseq.data.arguments import Video, as_number, as_sentences, as_videos
 from vmt_fairseq.data.prepared import MANIFEST, PreparedData
 from vmt_fairseq.data.text.form import refuse_subword_marks
-from vmt_fairseq.data.text.languages import join_parts
 from vmt_fairseq.decoding.batches import score_all, search_all
 from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.inference.checkpoints import TranslatorCheckpoint, checkpoint_at
 from vmt_fairseq.inference.ensemble import Ensemble
 from vmt_fairseq.inference.hypothesis import RERANKING_BEAM, Hypothesis, TargetScore
-from vmt_fairseq.inference.long_lines import parts_of, sentences_of
+from vmt_fairseq.inference.line_parts import LineParts, short_parts
 from vmt_fairseq.inference.reranking import reranked
 from vmt_fairseq.inference.videos import LineVideos, Videos, select_videos
 from vmt_fairseq.matching.matcher import Matcher
@@ -32,8 +29,6 @@ AnyPath = str | os.PathLike[str]
 #: A longer sentence is overlong, unless the model was trained on such lines. It would translate
 #: only the start, even where it has the positions to read more.
 _SENTENCE_TOKENS = 200
-#: Few sentences are longer. This stands in where the training data is not at hand.
-_USUAL_TOKENS = 50
 #: The most tokens in a part of an overlong line. Models see few longer sentences in training.
 _PART_TOKENS = 100
 
@@ -121,6 +116,7 @@ class Translator:
         rerank_videos: Iterable[Video] | None = None,
         rerank_weight: float | None = None,
         check_matcher: bool = True,
+        keep_lines: bool = False,
         formed: bool = False,
         search: Search | None = None,
         **settings: Any,
@@ -133,7 +129,9 @@ class Translator:
         finds unrelated to the text. `formed` says that the lines have the data's form already.
         `settings` change the `search`: beam, lenpen, max_len_a, max_len_b, batch_size, max_tokens.
 
-        An empty line stays empty. An overlong one is translated in parts, with their mean score.
+        A line is cut into sentences, unless `keep_lines` or `formed` is set or it is from a split.
+        Each is searched and reranked with the line's video. The line's translations are the best
+        combinations of theirs, by mean score. Raw text without a letter or digit is copied.
         """
         search = search or (Search(beam=RERANKING_BEAM) if rerank else Search())
         search = _with_settings(search, settings)
@@ -142,7 +140,7 @@ class Translator:
         width = min(search.beam, len(self.ensemble.sides.target) - 1)
         if not 1 <= count <= width:
             raise InputError(f"--nbest is at most {width} with this beam and dictionary.")
-        lines = self._formed(lines, "lines", self.source_lang, formed)
+        lines = lines if isinstance(lines, SplitLines) else as_sentences(lines, "lines")
         videos = _videos_for(lines, videos, "videos")
         rerank_videos = _videos_for(lines, rerank_videos, "rerank_videos")
         self._check_videos(videos, reranked=rerank is not None and rerank_videos is None)
@@ -155,7 +153,13 @@ class Translator:
                 "Python."
             )
 
-        line_of_part, sources = self._parts(lines)
+        if formed or isinstance(lines, SplitLines):
+            parts = LineParts.whole(lines)
+        else:
+            refuse_subword_marks(lines, f"the {self.source_lang} text")
+            parts = LineParts.of_raw_text(lines, self.source_lang, keep_lines=keep_lines)
+            parts = dataclasses.replace(parts, texts=self._to_form(parts.texts, self.source_lang))
+        line_of_part, sources = self._sources(parts)
         beams = self._search(sources, line_of_part, videos, search, width if rerank else count)
         if rerank and rerank_videos is not None:
             beams = reranked(
@@ -167,11 +171,7 @@ class Translator:
                 weight=rerank_weight,
                 check=check_matcher,
             )
-        results = [[Hypothesis("", 0.0)] * count for _ in lines]
-        for line, parts in groupby(zip(line_of_part, beams, strict=True), key=lambda row: row[0]):
-            ranks = zip(*(beam[:count] for _, beam in parts), strict=False)
-            results[line] = [_joined(same_rank) for same_rank in ranks]
-        return results
+        return parts.join(beams, line_of_part, count)
 
     def score(
         self,
@@ -227,9 +227,12 @@ class Translator:
         if formed:
             return lines
         refuse_subword_marks(lines, f"the {lang} text")
-        lines = self.data.manifest.to_form(lines, lang)
-        self.ensemble.check_text(lines, lang)
-        return lines
+        return self._to_form(lines, lang)
+
+    def _to_form(self, lines: Sequence[str], lang: str) -> list[str]:
+        formed = self.data.manifest.to_form(lines, lang)
+        self.ensemble.check_text(formed, lang)
+        return formed
 
     def _encoded(self, lines: Sequence[str]) -> list[list[int]]:
         return (
@@ -253,30 +256,32 @@ class Translator:
         if isinstance(videos, Videos):
             matcher.check_features(videos.store)
 
-    def _parts(self, lines: Sequence[str]) -> tuple[list[int], list[list[int]]]:
-        """What is searched: the index of each part's line, and the part's tokens."""
+    def _sources(self, parts: LineParts) -> tuple[list[int], list[list[int]]]:
+        """What is searched, as the index of its line and its tokens. Overlong parts are cut."""
         encode, room = self.ensemble.encode_sources, self.ensemble.source_room
-        encoded = self._encoded(lines)
-        usual, longest = self.ensemble.training_source_lengths
-        room = min(room, max(_SENTENCE_TOKENS, longest))
-        # A model drops later sentences much sooner. A split stays as fairseq-generate reads it.
-        room_for_several = room if isinstance(lines, SplitLines) else usual or _USUAL_TOKENS
+        room = min(room, max(_SENTENCE_TOKENS, self.ensemble.longest_training_source))
         # A translation may be longer than its source, and must fit too.
         part_room = min(_PART_TOKENS, room, self.ensemble.target_room // 2)
         [empty] = encode([""])
-        line_of_part, sources, overlong = [], [], []
-        for index, (line, whole) in enumerate(zip(lines, encoded, strict=True)):
-            parts = [whole]
-            if len(whole) > room or (len(whole) > room_for_several and sentences_of(line)[1:]):
-                overlong.append(index + 1)
-                parts = encode(parts_of(line, lambda part: len(encode([part])[0]) <= part_room))
-            parts = [tokens for tokens in parts if tokens != empty]
-            line_of_part += [index] * len(parts)
-            sources += parts
+
+        def fits(text: str) -> bool:
+            return len(encode([text])[0]) <= part_room
+
+        line_of_part, sources, overlong = [], [], set()
+        for line, text, whole in zip(
+            parts.lines, parts.texts, self._encoded(parts.texts), strict=True
+        ):
+            rows = [whole]
+            if len(whole) > room:
+                overlong.add(line + 1)
+                rows = encode(short_parts(text, self.source_lang, fits))
+            rows = [tokens for tokens in rows if tokens != empty]
+            line_of_part += [line] * len(rows)
+            sources += rows
         if overlong:
             logger.warning(
-                f"lines {name_some(overlong)} are translated in parts, as they are too long for "
-                "the model"
+                f"lines {name_some(sorted(overlong))} are translated in parts, as they are too "
+                "long for the model"
             )
         return line_of_part, sources
 
@@ -337,10 +342,3 @@ def _check_count(lines: Sequence[str], others: Sequence[Any], name: str) -> None
         raise InputError(
             f"there are {len(lines):,} lines, but {len(others):,} {name}. Give one a line."
         )
-
-
-def _joined(parts: Sequence[Hypothesis]) -> Hypothesis:
-    if len(parts) == 1:
-        return parts[0]
-    text = join_parts([part.text for part in parts])
-    return Hypothesis(text, fmean(part.score for part in parts))

@@ -99,7 +99,7 @@ class MultiSense:
                 f"MultiSense is English to German, but the model translates {source} to {target}."
             )
         seen = videos if translator.reads_video else None
-        lines = translator.translate(self.sources, videos=seen, search=search)
+        lines = translator.translate(self.sources, videos=seen, search=search, keep_lines=True)
         # Adopted data may be tokenised in a way of its own, which would not compare.
         form = translator.data.manifest.forms.get(target)
         return form.undo(lines, target) if form else lines

@@ -22,7 +22,8 @@ def read_caption_table(
         count = bool(table.in_language(lang) or table.named(TEXT)) + bool(table.id_columns())
         return 0 if count < 2 and any(map(TYPICAL_ID.fullmatch, headings[:2])) else count
 
-    rows = headed_rows(path, known, options.quotes) or _headless_rows(path, lang, options.quotes)
+    rows = headed_rows(path, known, options.quotes, options.encoding)
+    rows = rows or _headless_rows(path, lang, options)
     table = Table(path, rows, options)
     if not (texts := table.in_language(lang) or table.named(TEXT)):
         raise table.unclear(lang)
@@ -45,9 +46,9 @@ def read_caption_table(
     return captions
 
 
-def _headless_rows(path: Path, lang: str, quotes: str) -> list[Row]:
+def _headless_rows(path: Path, lang: str, options: TableOptions) -> list[Row]:
     """Rows of an id and a caption, under the header that they lack."""
-    lines = [line.replace("\r", " ") for line in read_lines(path)]
+    lines = [line.replace("\r", " ") for line in read_lines(path, options.encoding)]
     # An id holds no separator, and a caption may. Only a typical id can be ended by a space.
     firsts = Counter(found[0] for line in lines if (found := re.search(f"[{SEPARATORS}]", line)))
     firsts[" "] = sum(bool(TYPICAL_ID.fullmatch(line.partition(" ")[0])) for line in lines)
@@ -55,7 +56,7 @@ def _headless_rows(path: Path, lang: str, quotes: str) -> list[Row]:
         if all(re.search(f"[{SEPARATORS}]", line) for line in lines if line):
             raise InputError(f"{path}: it is unclear whether a space ends each id. Use tabs.")
         lines, separator = ["\t".join(line.split(maxsplit=1)) for line in lines], "\t"
-    rows = csv_rows(path, lines, separator, quotes)
+    rows = csv_rows(path, lines, separator, options.quotes)
     typical = [bool(TYPICAL_ID.fullmatch(cells[0].strip())) for _, cells in rows]
     if any(typical) and not typical[0] and (all(typical[1:]) or not rows[0][1][0].isascii()):
         raise InputError(f"{path}, {rows[0][0]} looks like a header. Make it `id` and `{lang}`.")

@@ -23,7 +23,7 @@ def read_pair_table(path: Path, name: str, langs: tuple[str, str], options: Tabl
         table = Table(path, [("", headings)], options)
         return sum(map(bool, [*sides(table), table.id_columns()]))
 
-    if len(rows := headed_rows(path, known, options.quotes)) < 2:
+    if len(rows := headed_rows(path, known, options.quotes, options.encoding)) < 2:
         raise InputError(
             f"{path} needs a header with `{langs[0]}` and `{langs[1]}`, and rows below it. "
             f"Name other headings with --columns {langs[0]}=HEADING,{langs[1]}=HEADING."

@@ -44,6 +44,8 @@ class Settings:
     subwords: Mapping[str, Segmenter] = field(default_factory=dict)
     vocab_size: tuple[int, int] | None = None
     joint_vocab: bool = False
+    #: That of the files of references.
+    encoding: str | None = None
     table_options: TableOptions = field(default_factory=TableOptions)
 
 
@@ -162,7 +164,7 @@ def _write(
     check_shared_videos(splits)
     place_captions(splits, captions)
     for name, path in settings.reference_files:
-        split, lines = _read_references(splits, name, path)
+        split, lines = _read_references(splits, name, path, settings.encoding)
         lang = settings.langs[1]
         if vocabularies and is_text_of(lines, split.tokens.get(lang), vocabularies[lang]):
             split.target = lines
@@ -196,11 +198,13 @@ def _write(
     return manifest
 
 
-def _read_references(splits: dict[str, Split], name: str, path: Path) -> tuple[Split, list[str]]:
+def _read_references(
+    splits: dict[str, Split], name: str, path: Path, encoding: str | None
+) -> tuple[Split, list[str]]:
     held_out = [each for each in splits if each != "train"]
     if name not in held_out:
         raise InputError(f"--references {name}={path}: name one of {name_some(held_out)}.")
-    lines = read_sentences(path)
+    lines = read_sentences(path, encoding)
     check_line_counts({path: lines, name: splits[name].source})
     return splits[name], lines
 

@@ -21,9 +21,11 @@ _reader = partial(csv.reader, skipinitialspace=True)
 Row = tuple[str, list[str]]
 
 
-def headed_rows(path: Path, known: Callable[[list[str]], int], quotes: str) -> list[Row]:
+def headed_rows(
+    path: Path, known: Callable[[list[str]], int], quotes: str, encoding: str | None
+) -> list[Row]:
     """The header and the rows below it, if there is one. `known` counts the headings it knows."""
-    lines = [line.replace("\r", " ").lstrip("\ufeff") for line in read_lines(path)]
+    lines = [line.replace("\r", " ").lstrip("\ufeff") for line in read_lines(path, encoding)]
     filled = [index for index, line in enumerate(lines) if line.strip(f" {SEPARATORS}")]
     if filled and re.match(r"\s*(\{|\[\s*(\{|$))", lines[filled[0]]):
         return _json_rows(path, "\n".join(lines), known)

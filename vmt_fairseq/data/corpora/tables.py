@@ -30,11 +30,12 @@ _TOTALS = "(grand |sub ?)?totals?|sum|summe|gesamt|合计|总计"
 
 @dataclass(frozen=True)
 class TableOptions:
-    """The user's answers to what tables leave open: `--columns`, `--splits` and `--quotes`."""
+    """The user's answers to what tables leave open, under the names of their options."""
 
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     splits: Mapping[str, str] = field(default_factory=dict)
     quotes: str = ""
+    encoding: str | None = None
     #: The headings of all tables read so far. One that is given need not stand in each table.
     seen: set[str] = field(default_factory=set)
 

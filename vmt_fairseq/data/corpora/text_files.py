@@ -26,20 +26,22 @@ def clean_sentence(text: str, place: str) -> str:
     return one_line(text.removeprefix("\ufeff"))
 
 
-def read_sentences(path: Path) -> list[str]:
-    lines = enumerate(read_lines(path), 1)
+def read_sentences(path: Path, encoding: str | None = None) -> list[str]:
+    lines = enumerate(read_lines(path, encoding), 1)
     sentences = [clean_sentence(line, f"{path}, line {number}") for number, line in lines]
     refuse_subword_marks(sentences, path)
     return sentences
 
 
-def read_id_list(path: Path) -> list[str]:
-    return _clean_ids(read_lines(path), path)
+def read_id_list(path: Path, encoding: str | None = None) -> list[str]:
+    return _clean_ids(read_lines(path, encoding), path)
 
 
-def read_ids_for(path: Path, count: int, counted: str = "the text") -> list[str]:
+def read_ids_for(
+    path: Path, count: int, counted: str = "the text", encoding: str | None = None
+) -> list[str]:
     """The video of each of the `count` lines of `counted`; empty for a line that has none."""
-    return _clean_ids(read_aligned(path, count, counted), path)
+    return _clean_ids(read_aligned(path, count, counted, encoding), path)
 
 
 def _clean_ids(lines: list[str], path: Path) -> list[str]:
@@ -51,17 +53,21 @@ def find_file(name: str | Path) -> Path | None:
     return next((path for path in (Path(name), Path(f"{name}.gz")) if path.is_file()), None)
 
 
-def read_split(source: Path, target: Path | None, ids: Path | None) -> Split:
-    files = {path: read_sentences(path) for path in (source, target) if path}
+def read_split(
+    source: Path, target: Path | None, ids: Path | None, encoding: str | None = None
+) -> Split:
+    files = {path: read_sentences(path, encoding) for path in (source, target) if path}
     if ids:
-        files[ids] = read_id_list(ids)
+        files[ids] = read_id_list(ids, encoding)
     check_line_counts(files)
     if not files[source]:
         raise InputError(f"{source} is empty.")
     return Split(files[source], files[target] if target else None, files[ids] if ids else None)
 
 
-def read_prefix(prefix: str, name: str, langs: tuple[str, str]) -> Split:
+def read_prefix(
+    prefix: str, name: str, langs: tuple[str, str], encoding: str | None = None
+) -> Split:
     """PREFIX.<source>, PREFIX.<target> (optional for a test set) and PREFIX.ids (optional)."""
     source, target, ids = (find_file(f"{prefix}.{suffix}") for suffix in (*langs, "ids"))
     if source is None or (target is None and not is_test_set(name)):
@@ -69,4 +75,4 @@ def read_prefix(prefix: str, name: str, langs: tuple[str, str]) -> Split:
             f"there is no file {prefix}.{langs[source is not None]}. "
             f"Give {name} as the files' path without the language at its end."
         )
-    return read_split(source, target, ids)
+    return read_split(source, target, ids, encoding)

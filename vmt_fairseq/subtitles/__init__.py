@@ -1,0 +1,1 @@
+"""Subtitles: reading and writing cues, cues to sentences and back, and pairing two files."""

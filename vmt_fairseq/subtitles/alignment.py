@@ -1,0 +1,157 @@
+"""Matching the sentences of two files by their times and lengths."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from vmt_fairseq.data.text.languages import join_parts
+from vmt_fairseq.subtitles.timing import (
+    MIN_SENTENCES,
+    Span,
+    Stretch,
+    find_stretches,
+    typical_log_ratio,
+)
+
+#: How many source and target sentences may form a match.
+_SHAPES = ((1, 1), (1, 2), (2, 1), (1, 3), (3, 1))
+#: A match gains 1, less a share for each of these that it is off by, and for each extra sentence.
+_MAX_START_ERROR_MS, _MAX_END_ERROR_MS, _MAX_LOG_RATIO = 1500, 2000, 1.1
+_COST_OF_EXTRA_SENTENCE = 0.1
+#: A few characters more or less say little about short sentences.
+_LENGTH_SMOOTHING = 10
+#: Files are in step where this share of the sentences are in matches that start this close.
+_MIN_SHARE_IN_STEP, _SAME_START_MS = 0.6, 500
+#: So many sentences on either side of a change of offset may belong to the other side.
+_UNSURE_AT_CUT = 2
+
+Pair = tuple[Span, Span]
+
+
+class Match(NamedTuple):
+    source: range
+    target: range
+    gain: float
+    start_error_ms: int
+
+
+def merged(spans: Sequence[Span]) -> Span:
+    text = spans[0].text if len(spans) == 1 else join_parts([span.text for span in spans])
+    return Span(spans[0].start_ms, max(span.end_ms for span in spans), text)
+
+
+def match_spans(source: Sequence[Span], target: Sequence[Span]) -> tuple[list[Pair], list[Stretch]]:
+    """The pairs, each side with its own times, and the stretches of the source that gave them."""
+    if not source or not target:
+        return [], []
+    source, target = (sorted(side, key=lambda span: span.start_ms) for side in (source, target))
+    log_ratio = typical_log_ratio(source, target)
+    stretches = find_stretches(source, target)
+    pairs, used = [], []
+    for stretch in stretches:
+        first, stop = stretch.sentences.start, stretch.sentences.stop
+        if len(stretches) > 1 and stop - first < MIN_SENTENCES:
+            continue
+        first += _UNSURE_AT_CUT if first else 0
+        stop -= _UNSURE_AT_CUT if stop < len(source) else 0
+        part = source[first:stop]
+        shifted = [stretch.shifted(span) for span in part]
+        matches = _best_chain(list(_candidates(shifted, target, log_ratio)), len(target))
+        found = [
+            (merged([part[i] for i in match.source]), merged([target[i] for i in match.target]))
+            for match in _in_step(matches, shifted, target)
+        ]
+        pairs += found
+        used += [stretch] if found else []
+    return pairs, used
+
+
+def _candidates(
+    source: Sequence[Span], target: Sequence[Span], log_ratio: float
+) -> Iterator[Match]:
+    """Every match that gains anything, in the order of the source."""
+    starts = [span.start_ms for span in target]
+    for row, span in enumerate(source):
+        near = (bisect_left(starts, span.start_ms + sign * _MAX_START_ERROR_MS) for sign in (-1, 1))
+        for column in range(*near):
+            for rows, columns in _SHAPES:
+                left, right = source[row : row + rows], target[column : column + columns]
+                if len(left) < rows or len(right) < columns:
+                    continue
+                start_error = abs(left[0].start_ms - right[0].start_ms)
+                end_error = abs(left[-1].end_ms - right[-1].end_ms)
+                if end_error > _MAX_END_ERROR_MS:
+                    continue
+                expected = math.exp(log_ratio) * sum(len(each.text) for each in left)
+                length = sum(len(each.text) for each in right)
+                ratio = (length + _LENGTH_SMOOTHING) / (expected + _LENGTH_SMOOTHING)
+                error = math.hypot(
+                    start_error / _MAX_START_ERROR_MS,
+                    end_error / _MAX_END_ERROR_MS,
+                    math.log(ratio) / _MAX_LOG_RATIO,
+                )
+                gain = 1 - error - _COST_OF_EXTRA_SENTENCE * (rows + columns - 2)
+                if gain > 0:
+                    sides = range(row, row + rows), range(column, column + columns)
+                    yield Match(*sides, gain, start_error)
+
+
+def _best_chain(candidates: Sequence[Match], target_count: int) -> list[Match]:
+    """The matches with the most gain that keep both files' order and share no sentence."""
+    # For each number of target sentences: the best chain within them, by its gain and last match.
+    gains, last_matches = np.zeros(target_count + 1), np.full(target_count + 1, -1)
+    waiting: dict[int, list[tuple[int, float]]] = defaultdict(list)
+    previous = []
+
+    def admit_chains_before(row: float) -> None:
+        for stop in [stop for stop in waiting if stop <= row]:
+            for index, gain in waiting.pop(stop):
+                first = candidates[index].target.stop
+                better = slice(first, max(first, int(np.searchsorted(gains, gain))))
+                gains[better], last_matches[better] = gain, index
+
+    for index, match in enumerate(candidates):
+        admit_chains_before(match.source.start)
+        previous.append(last_matches[match.target.start])
+        waiting[match.source.stop].append((index, gains[match.target.start] + match.gain))
+    admit_chains_before(math.inf)
+    chain, index = [], last_matches[-1]
+    while index >= 0:
+        chain.append(candidates[index])
+        index = previous[index]
+    return chain[::-1]
+
+
+def _in_step(
+    matches: Sequence[Match], source: Sequence[Span], target: Sequence[Span]
+) -> Iterator[Match]:
+    """The matches among others that start together. Lone ones come about by chance."""
+    sharp = {
+        row for each in matches if each.start_error_ms <= _SAME_START_MS for row in each.source
+    }
+    matched = {row for match in matches for row in match.source}
+    # A sentence that the target has nothing for says nothing about being in step.
+    starts = [span.start_ms for span in target]
+    judged = [
+        row
+        for row, span in enumerate(source)
+        if row in matched or _is_shown(target, starts, (span.start_ms + span.end_ms) // 2)
+    ]
+    agrees = [row in sharp for row in judged]
+    last = max(len(judged) - MIN_SENTENCES, 0)
+    for match in matches:
+        # Each side must pass alone, or matches just after a fault would pass on those before it.
+        middle = bisect_left(judged, match.source.start)
+        firsts = (min(max(first, 0), last) for first in (middle - MIN_SENTENCES + 1, middle))
+        if all(fmean(agrees[at : at + MIN_SENTENCES]) >= _MIN_SHARE_IN_STEP for at in firsts):
+            yield match
+
+
+def _is_shown(spans: Sequence[Span], starts: Sequence[int], time_ms: int) -> bool:
+    before = bisect_left(starts, time_ms) - 1
+    return before >= 0 and spans[before].end_ms > time_ms

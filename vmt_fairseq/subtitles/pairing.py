@@ -1,0 +1,122 @@
+"""Sentence pairs from one film's subtitles in two languages."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from vmt_fairseq.subtitles.alignment import Pair, match_spans
+from vmt_fairseq.subtitles.cues import Cue
+from vmt_fairseq.subtitles.layout import width
+from vmt_fairseq.subtitles.markup import StyledText
+from vmt_fairseq.subtitles.passages import pair_passages
+from vmt_fairseq.subtitles.timing import Span, Stretch
+from vmt_fairseq.subtitles.transcript import Sentence, Transcript
+
+#: A file is bilingual if this share of its cues has the other file's words above or below its own.
+_MIN_SHARE_BILINGUAL = 0.3
+_SAMPLE_SIZE = 100
+#: A shorter text, such as a name, may well stand in its own translation.
+_MIN_WIDTH_OF_COPY = 16
+#: Two files without punctuation pair cue by cue if this share of the fewer cues find a match.
+_MIN_SHARE_SAME_CUTS = 0.9
+#: Below this share of the shorter file, the pairs are likelier chance than a film in step.
+MIN_SHARE_PAIRED = 0.5
+
+
+@dataclass(frozen=True)
+class Pairing:
+    #: Each side has its own file's times.
+    pairs: list[Pair]
+    #: The share of the text that the pairs hold, in the file where that is greater.
+    share: float
+    #: How the target's times follow from the source's.
+    stretches: list[Stretch]
+    #: The sides, 0 and 1, whose cues repeated the other's words.
+    bilingual_sides: list[int]
+    #: How many pairs were cut out of a passage by time alone, and may be a word or two off.
+    estimated: int = 0
+
+
+def pair_cues(source: Sequence[Cue], target: Sequence[Cue], langs: tuple[str, str]) -> Pairing:
+    """Sounds are left out, since few files describe them in both languages."""
+    own = _own_lines(source, target), _own_lines(target, source)
+    bilingual = [side for side, cues in enumerate(own) if cues is not None]
+    transcripts = [
+        Transcript(whole if cues is None else cues, lang)
+        for whole, cues, lang in zip((source, target), own, langs, strict=True)
+    ]
+    sides = [
+        [_span(each) for each in transcript.sentences if not each.pieces[0].speech.is_sound]
+        for transcript in transcripts
+    ]
+
+    if _is_copied(sides[0], sides[1]) or _is_copied(sides[1], sides[0]):
+        return Pairing([], 0.0, [], bilingual)
+
+    def pairing(pairs: Sequence[Pair], stretches: list[Stretch], estimated: int = 0) -> Pairing:
+        kept = [
+            pair
+            for pair in pairs
+            if not any(
+                _holds_copy(_words(one.text), other.text) for one, other in (pair, pair[::-1])
+            )
+        ]
+        shares = (
+            _length([pair[side] for pair in kept]) / max(_length(spans), 1)
+            for side, spans in enumerate(sides)
+        )
+        return Pairing(kept, max(shares), stretches, bilingual, estimated)
+
+    by_sentence = pairing(*match_spans(*sides))
+    has_stops = [transcript.is_punctuated for transcript in transcripts]
+    if any(has_stops):
+        is_trusted = all(has_stops) or by_sentence.share >= MIN_SHARE_PAIRED
+    else:
+        is_trusted = len(by_sentence.pairs) >= _MIN_SHARE_SAME_CUTS * min(map(len, sides))
+    if is_trusted:
+        return by_sentence
+    # The better boundaries are those of sentences, or else those of the longer cues.
+    guide = has_stops.index(True) if any(has_stops) else int(len(sides[1]) < len(sides[0]))
+    return pairing(*pair_passages(sides, guide))
+
+
+def _span(sentence: Sentence) -> Span:
+    return Span(sentence.start_ms, sentence.end_ms, sentence.text + sentence.pieces[-1].trailing)
+
+
+def _length(spans: Sequence[Span]) -> int:
+    return sum(len(span.text) - span.text.count(" ") for span in spans)
+
+
+def _words(text: str) -> str:
+    """For comparing texts. There is a space on each side of every word."""
+    return " ".join(["", *re.findall(r"\w+", text.lower()), ""])
+
+
+def _own_lines(cues: Sequence[Cue], others: Sequence[Cue]) -> list[Cue] | None:
+    """A bilingual file's cues without the lines that the other file has. None for another file."""
+    other_text = _words(" ".join(cue.content.text for cue in others))
+    lines = [cue.content.lines for cue in cues]
+    sample = lines[:: 1 + len(lines) // _SAMPLE_SIZE]
+    mixed = sum(len({_words(line.text) in other_text for line in each}) == 2 for each in sample)
+    if not mixed or mixed < _MIN_SHARE_BILINGUAL * len(sample):
+        return None
+    own = ([line for line in each if _words(line.text) not in other_text] for each in lines)
+    return [
+        replace(cue, content=StyledText.join(each, "\n"))
+        for cue, each in zip(cues, own, strict=True)
+    ]
+
+
+def _is_copied(spans: Sequence[Span], others: Sequence[Span]) -> bool:
+    """Whether many of the texts stand in the other file too, alone or beside a translation."""
+    sample, text = (
+        spans[:: 1 + len(spans) // _SAMPLE_SIZE],
+        _words(" ".join(each.text for each in others)),
+    )
+    return sum(_holds_copy(text, span.text) for span in sample) > _MIN_SHARE_BILINGUAL * len(sample)
+
+
+def _holds_copy(words: str, text: str) -> bool:
+    copy = _words(text).strip()
+    return width(copy) >= _MIN_WIDTH_OF_COPY and copy in words
