@@ -41,10 +41,11 @@ def test_files_that_are_cut_and_timed_otherwise_give_right_pairs(tmp_path, timin
     assert wrong < 0.01 and share_kept >= 0.85
 
 
+@pytest.mark.parametrize("words", [(1, 4), (2, 14)])
 @pytest.mark.parametrize("count", [15, 40, 300])
-def test_another_films_subtitles_are_refused(tmp_path, count):
-    source, _, kept = two_films(*dialogue(count), seed=1, dense=True)
-    _, target, _ = two_films(*dialogue(count, seed=1), seed=2, dense=True)
+def test_another_films_subtitles_are_refused(tmp_path, count, words):
+    source, _, kept = two_films(*dialogue(count, words=words), seed=1, dense=True)
+    _, target, _ = two_films(*dialogue(count, seed=1, words=words), seed=2, dense=True)
     assert pairing_scores(source, target, kept, tmp_path) is None
 
 

@@ -35,6 +35,7 @@ def test_a_sentence_runs_over_cues(markups, expected):
         ["We should", "- go home."],
         ["We should", ">> go home."],
         ["ANN: We should", "DR. LEE (V.O.): go home."],
+        ["We should", "BOB:go home."],
         ["<v Ann>We should", "<v Bob>go home."],
         ["<v Ann>We should <v Bob>go home."],
         ['<font color="red">We should</font>\n<font color="blue">go home.</font>'],

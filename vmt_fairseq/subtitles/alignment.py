@@ -27,6 +27,10 @@ _COST_OF_EXTRA_SENTENCE = 0.1
 _LENGTH_SMOOTHING = 10
 #: Files are in step where this share of the sentences are in matches that start this close.
 _MIN_SHARE_IN_STEP, _SAME_START_MS = 0.6, 500
+#: Short sentences would start that close by chance, so the limit is also this share of their time.
+_SAME_START_SHARE = 0.2
+#: Three standard deviations of a count, over the square root of the number of sentences.
+_LUCK = 1.5
 #: So many sentences on either side of a change of offset may belong to the other side.
 _UNSURE_AT_CUT = 2
 
@@ -64,7 +68,7 @@ def match_spans(source: Sequence[Span], target: Sequence[Span]) -> tuple[list[Pa
         matches = _best_chain(list(_candidates(shifted, target, log_ratio)), len(target))
         found = [
             (merged([part[i] for i in match.source]), merged([target[i] for i in match.target]))
-            for match in _in_step(matches, shifted, target)
+            for match in _in_step(matches, shifted, target, corrected=stretch.is_correction)
         ]
         pairs += found
         used += [stretch] if found else []
@@ -128,21 +132,24 @@ def _best_chain(candidates: Sequence[Match], target_count: int) -> list[Match]:
 
 
 def _in_step(
-    matches: Sequence[Match], source: Sequence[Span], target: Sequence[Span]
+    matches: Sequence[Match], source: Sequence[Span], target: Sequence[Span], *, corrected: bool
 ) -> Iterator[Match]:
     """The matches among others that start together. Lone ones come about by chance."""
-    sharp = {
-        row for each in matches if each.start_error_ms <= _SAME_START_MS for row in each.source
-    }
+    starts = [span.start_ms for span in target]
+    spacing_ms = np.median(np.diff(starts)) if len(starts) > 1 else math.inf
+    limit_ms = min(_SAME_START_MS, _SAME_START_SHARE * float(spacing_ms))
+    sharp = {row for each in matches if each.start_error_ms <= limit_ms for row in each.source}
     matched = {row for match in matches for row in match.source}
     # A sentence that the target has nothing for says nothing about being in step.
-    starts = [span.start_ms for span in target]
     judged = [
         row
         for row, span in enumerate(source)
         if row in matched or _is_shown(target, starts, (span.start_ms + span.end_ms) // 2)
     ]
     agrees = [row in sharp for row in judged]
+    # The best of thousands of offsets fits a few sentences by luck, so it must do better.
+    if corrected and sum(agrees) < _MIN_SHARE_IN_STEP * len(agrees) + _LUCK * len(agrees) ** 0.5:
+        return
     last = max(len(judged) - MIN_SENTENCES, 0)
     for match in matches:
         # Each side must pass alone, or matches just after a fault would pass on those before it.

@@ -22,8 +22,6 @@ logger = logging.getLogger(__name__)
 
 #: The share of the videos that each of `valid` and `test` gets, unless they are named.
 HELD_OUT_SHARE = 0.1
-#: Subtitlers differ by less than this, so a smaller offset is not worth a line of the log.
-_NOTABLE_OFFSET_MS = 500
 _NAME = re.compile(r"(.+)\.([A-Za-z][\w-]*)|(.+)[_ -]([A-Za-z]+)")
 
 
@@ -62,7 +60,7 @@ def _log_pairing(video: str, paths: Sequence[Path], pairing: Pairing) -> None:
     for side in pairing.bilingual_sides:
         logger.info(f"{paths[side]} repeats the lines of {paths[1 - side]}, which are left out")
     speed, offsets = pairing.stretches[0].speed, [each.offset_ms for each in pairing.stretches]
-    if speed != 1 or max(map(abs, offsets)) >= _NOTABLE_OFFSET_MS:
+    if any(each.is_correction for each in pairing.stretches):
         rate = "" if speed == 1 else f"a frame rate that multiplies its times by {speed:.4f} and "
         shifts = name_some([f"{offset / 1000:+.1f} s" for offset in offsets])
         logger.warning(

@@ -72,7 +72,8 @@ def wrapped(content: StyledText) -> StyledText:
         above, below = width(text[:place].rstrip()), width(text[place:])
         return max(above, below, MAX_LINE_WIDTH), abs(above - below) + _cost(text, place)
 
-    place = min(places, key=cost)
+    near_middle = sorted(places, key=lambda place: abs(2 * place - len(text)))[:MAX_LINE_WIDTH]
+    place = min(near_middle, key=cost)
     return StyledText.join([content[: len(text[:place].rstrip())], content[place:]], "\n")
 
 

@@ -40,6 +40,11 @@ class Stretch:
     speed: float = 1.0
     offset_ms: int = 0
 
+    @property
+    def is_correction(self) -> bool:
+        """Whether the times differ by more than two subtitlers' do."""
+        return self.speed != 1 or abs(self.offset_ms) >= _TIME_TOLERANCE_MS
+
     def shifted(self, span: Span) -> Span:
         start, end = (round(self.speed * time) + self.offset_ms for time in span[:2])
         return Span(start, end, span.text)
@@ -47,9 +52,11 @@ class Stretch:
 
 def find_stretches(source: Sequence[Span], target: Sequence[Span]) -> list[Stretch]:
     """The corrections that suit the source best. Unrelated files get some too, so check them."""
-    if min(len(source), len(target)) < MIN_SENTENCES:
-        return [Stretch(range(len(source)))]
     evidence = _Evidence(source, target)
+    if min(len(source), len(target)) < MIN_SENTENCES:
+        # That another offset fits better is too little to correct by, but enough to distrust.
+        is_in_step = not any(each.is_correction for each in _best_path(source, evidence, 1.0))
+        return [Stretch(range(len(source)))] if is_in_step else []
 
     def peak(speed: float) -> float:
         total = np.zeros(len(_OFFSETS_MS), np.float32)
