@@ -1,194 +1,168 @@
-"""Run the GPU's tests, then time training and beam search on it, in eight minutes at most.
+"""Run the GPU's tests, then time whole `fairseq-train` runs and beam search on it.
 
-    python -m benchmarks.check_gpu
+    python -m benchmarks.check_gpu [--data DATA]
 
-It needs no network and no data: weights and tokens are random, and every output runs to the
-length of its source. The methods take turns on the same batches, whose shapes vary as in
-training. The table goes to standard output, and all else to standard error.
+It needs no network. Weights are random, and every output runs to the length of its source or its
+reference. The corpus is synthetic, with lengths like Multi30K's, and fairseq batches it as it would
+any other. `--data` takes prepared English-German data instead. The table goes to standard
+output, and all else to standard error.
 """
 
 import argparse
-import logging
+import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-import time
-import warnings
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from statistics import fmean, median
 
+import numpy as np
 import torch
-from fairseq import options, tasks, utils
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
-from fairseq.sequence_generator import SequenceGenerator
-from fairseq.trainer import Trainer
+from fairseq.data import indexed_dataset
 from tqdm import tqdm
 
-import vmt_fairseq.plugin  # noqa: F401
-from benchmarks.usual_scst import UsualScst
-from vmt_fairseq.decoding.generator import accelerated
-from vmt_fairseq.rl import Reward, register_reward
+from tests.commands import Running
 
-TEST_SECONDS, TIMING_SECONDS = 300, 100
+TEST_SECONDS, JOB_SECONDS = 420, 180
 GPU_TESTS = ["tests", "-k", "gpu or cuda or cudnn"]
-CROSS_ENTROPY, USUAL_SCST, OUR_SCST = "Cross-entropy update", "SCST, the usual way", "SCST, ours"
-FAIRSEQ_SEARCH, OUR_SEARCH = "Beam search, fairseq's", "Beam search, ours"
-BASELINES = {OUR_SCST: USUAL_SCST, OUR_SEARCH: FAIRSEQ_SEARCH}
-BEAM = 5
+SPECIAL_SYMBOLS, END_MARK = 4, 2
 
 
 @dataclass(frozen=True)
 class Size:
-    architecture: str
+    options: str
     vocabularies: tuple[int, int]
-    batch_tokens: int
-    #: The sentence length of each batch. The first only warms up.
-    lengths: tuple[int, ...]
+    pairs: int = 29_000
+    mean_length: int = 16
+    updates: int = 400
 
 
 SIZES = {
-    "paper": Size("vmt_transformer", (9594, 14305), 2048, (26, *range(10, 26), *range(10, 26))),
-    "toy": Size("vmt_transformer_tiny --encoder-layers 1 --decoder-layers 1", (40, 50), 12, (3, 4)),
+    "paper": Size("--arch vmt_transformer --max-tokens 2048", (9594, 14305)),
+    "tiny": Size("--arch vmt_transformer_tiny --max-tokens 4096", (5000, 5000)),
+    "toy": Size(
+        "--arch vmt_transformer_tiny --max-tokens 16 --encoder-layers 1 --decoder-layers 1",
+        (40, 50),
+        pairs=16,
+        mean_length=3,
+        updates=2,
+    ),
 }
-
-
-@register_reward("random")
-class RandomReward(Reward):
-    """Random weights score no BLEU, and without an advantage ours would skip the gradient."""
-
-    def __call__(self, candidates):
-        return torch.rand(len(candidates.hypotheses)).tolist()
+#: fairseq alone lacks the names of our architectures.
+STOCK = {
+    "vmt_transformer": "transformer --share-decoder-input-output-embed",
+    "vmt_transformer_tiny": "transformer --share-decoder-input-output-embed --encoder-layers 4 "
+    "--decoder-layers 4 --encoder-embed-dim 128 --encoder-ffn-embed-dim 256 "
+    "--encoder-attention-heads 4 --decoder-attention-heads 4 --encoder-normalize-before "
+    "--decoder-normalize-before",
+}
+TRAINING = "--fp16 --fp16-init-scale 1 --optimizer adam --lr 0 --distributed-world-size 1 --no-save"
+TRAINING += " --disable-validation --log-format json"
+PLUGIN = "--user-dir vmt_fairseq --task video_translation"
+CROSS_ENTROPY = "--criterion label_smoothed_cross_entropy --label-smoothing 0.1"
+USUAL_SCST = '--criterion usual_scst --lengths {"max_len_a":1,"max_len_b":0}'
+SCST = "--criterion multimodal_scst --visual-weight 0 --bleu-tokenizer none --scst-max-len-a 1"
+SCST += " --scst-max-len-b 1"
 
 
 def run_tests(selection):
     """Whether they passed, in a few words."""
-    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    # The tests fork, which fails once anything has asked CUDA itself whether it is there.
-    variables = {"CUDA_VISIBLE_DEVICES": first_gpu, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     command = [sys.executable, "-m", "pytest", "-q", *selection]
     try:
-        finished = subprocess.run(
-            command, env=os.environ | variables, stdout=sys.stderr, timeout=TEST_SECONDS
-        )
+        finished = subprocess.run(command, stdout=sys.stderr, timeout=TEST_SECONDS)
     except subprocess.TimeoutExpired:
         return f"did not end in {TEST_SECONDS} s"
     return "FAILED" if finished.returncode else "passed"
 
 
-def write_dictionaries(folder, size):
-    for lang, count in zip(("en", "de"), size.vocabularies, strict=True):
-        # fairseq adds four symbols of its own.
-        lines = [f"▁w{number} 1\n" for number in range(count - 4)]
+def write_corpus(folder, size):
+    rng = np.random.default_rng(0)
+    # In Multi30K a source's length varies by a third, and its target's by a sixth more.
+    sources = rng.gamma(9, size.mean_length / 9, size.pairs)
+    targets = sources * rng.lognormal(0, 0.17, size.pairs)
+    for lang, symbols, lengths in zip(
+        ("en", "de"), size.vocabularies, (sources, targets), strict=True
+    ):
+        lines = [f"▁w{number} 1\n" for number in range(symbols - SPECIAL_SYMBOLS)]
         (folder / f"dict.{lang}.txt").write_text("".join(lines), encoding="utf-8")
+        rows = indexed_dataset.make_builder(f"{folder}/train.en-de.{lang}.bin", "mmap", symbols)
+        for length in lengths.astype(int).clip(min=1):
+            rows.add_item(torch.tensor([*rng.integers(SPECIAL_SYMBOLS, symbols, length), END_MARK]))
+        rows.finalize(f"{folder}/train.en-de.{lang}.idx")
+    return folder
 
 
-def make_trainer(folder, size, criterion, make_criterion=None):
-    words = f"--task translation -s en -t de --arch {size.architecture} --dropout 0 {criterion}"
-    words += " --fp16 --fp16-init-scale 1 --optimizer adam --lr 0 --distributed-world-size 1"
-    argv = [str(folder), "--save-dir", str(folder), *words.split()]
-    args = options.parse_args_and_arch(options.get_training_parser(), argv)
-    cfg = convert_namespace_to_omegaconf(args)
-    torch.manual_seed(1)
-    task = tasks.setup_task(cfg.task)
-    model, loss = task.build_model(cfg.model), task.build_criterion(cfg.criterion)
-    # This leaves the end mark no likelier than any other piece.
-    model.decoder.output_projection.weight.data[task.target_dictionary.eos()] = 0
-    return Trainer(cfg, task, model, make_criterion(task) if make_criterion else loss)
+def jobs(data, size, scratch):
+    """For each row of the table, the commands of the usual way and of ours."""
+    model = re.sub(r"vmt_\w+", lambda name: STOCK[name[0]], size.options)
+    common = [data, "-s", "en", "-t", "de", "--save-dir", scratch, *model.split()]
 
+    def train(options, updates=size.updates):
+        return [
+            "benchmarks.gpu_jobs:train",
+            *common,
+            *f"{TRAINING} {options}".split(),
+            "--max-update",
+            updates,
+        ]
 
-def make_methods(folder, size):
-    """For each row of the table, a function of a batch."""
-    limit = {"max_len_a": 1, "max_len_b": 0}
-    cross_entropy = "--criterion label_smoothed_cross_entropy --label-smoothing 0.1"
-    scst = "--criterion multimodal_scst --visual-weight 0 --extra-rewards random=1"
-    scst += " --bleu-tokenizer none --scst-max-len-a 1 --scst-max-len-b 1"
-    trainers = {
-        CROSS_ENTROPY: make_trainer(folder, size, cross_entropy),
-        USUAL_SCST: make_trainer(folder, size, cross_entropy, partial(UsualScst, **limit)),
-        OUR_SCST: make_trainer(folder, size, scst),
-    }
-    models, task = [trainers[OUR_SCST].get_model()], trainers[OUR_SCST].task
-    theirs = SequenceGenerator(models, task.target_dictionary, BEAM, len_penalty=0.7, **limit)
-    ours = accelerated(theirs, models)
-    assert ours is not theirs
+    def searches(sentences):
+        options = [sentences, *common, "--max-update", size.updates]
+        return [["benchmarks.gpu_jobs:search", whose, *options] for whose in ("fairseq", "ours")]
 
-    def update(trainer, batch):
-        trainer.train_step([batch], raise_oom=True)
-
-    def search(generator, batch):
-        generator.generate([models[0].eval()], utils.move_to_cuda(batch))
-
-    updates = {name: partial(update, trainer) for name, trainer in trainers.items()}
-    return updates | {FAIRSEQ_SEARCH: partial(search, theirs), OUR_SEARCH: partial(search, ours)}
-
-
-def random_batch(size, length):
-    rows, special_symbols, end_mark = size.batch_tokens // length, 4, 2
-    source, target = (torch.randint(special_symbols, n, (rows, length)) for n in size.vocabularies)
-    source[:, -1] = target[:, -1] = end_mark
-    inputs = {"src_tokens": source, "src_lengths": torch.full((rows,), length)}
     return {
-        "id": torch.arange(rows),
-        "net_input": inputs | {"prev_output_tokens": target.roll(1, dims=1)},
-        "target": target,
-        "nsentences": rows,
-        "ntokens": target.numel(),
+        "cross-entropy update": [train(CROSS_ENTROPY), train(f"{PLUGIN} {CROSS_ENTROPY}")],
+        # The usual way has nothing to record, and takes a second an update.
+        "SCST update": [train(USUAL_SCST, max(size.updates // 20, 2)), train(f"{PLUGIN} {SCST}")],
+        "beam search, 128 sentences": searches(128),
+        "beam search, one sentence": searches(1),
     }
 
 
-def seconds_for(method, batch):
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    method(batch)
-    torch.cuda.synchronize()
-    return time.perf_counter() - started
+def figures(command):
+    finished = Running("tests.gpu.device:command", *command).wait(timeout=JOB_SECONDS)
+    for line in re.findall(r".*(?:without CUDA graphs|on the general path).*", finished.output):
+        print(line, file=sys.stderr)
+    return json.loads(re.findall(r'^\{"ms".*', finished.stdout, re.M)[-1])
 
 
-def measure(methods, size):
-    """Each method's seconds on each batch, for as many batches as there is time for."""
-    deadline, rounds = time.monotonic() + TIMING_SECONDS, []
-    for length in tqdm(size.lengths, "timing", unit=" batches", disable=None):
-        batch = random_batch(size, length)
-        rounds.append({name: seconds_for(method, batch) for name, method in methods.items()})
-        if len(rounds) > 1 and time.monotonic() > deadline:
-            break
-    return {name: [each[name] for each in rounds[1:]] for name in methods}
-
-
-def table(seconds):
-    lines = ["| | mean ms a batch | median | speed-up |", "|---|--:|--:|--:|"]
-    for name, times in seconds.items():
-        gain = f"{fmean(seconds[BASELINES[name]]) / fmean(times):.1f}×" if name in BASELINES else ""
-        lines.append(
-            f"| {name} | {1000 * fmean(times):.1f} | {1000 * median(times):.1f} | {gain} |"
-        )
+def table(sizes, data):
+    lines = [
+        "| size | | ms, the usual way | ms, ours | speed-up | MiB, the usual way | MiB, ours |"
+    ]
+    lines.append("|---|---|--:|--:|--:|--:|--:|")
+    for name in sizes:
+        with tempfile.TemporaryDirectory() as scratch:
+            corpus = data or write_corpus(Path(scratch), SIZES[name])
+            for job, commands in tqdm(
+                jobs(corpus, SIZES[name], scratch).items(), name, disable=None
+            ):
+                usual, ours = map(figures, commands)
+                times = f"{usual['ms']:.1f} | {ours['ms']:.1f} | {usual['ms'] / ours['ms']:.1f}×"
+                lines.append(f"| {name} | {job} | {times} | {usual['MiB']:,} | {ours['MiB']:,} |")
     return "\n".join(lines)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--size", choices=SIZES, default="paper")
+    parser.add_argument("--size", choices=SIZES, nargs="+", default=["paper", "tiny"])
+    parser.add_argument("--data", type=Path)
     parser.add_argument(
         "--tests", nargs="*", default=GPU_TESTS, help="the tests to run; give none to skip them"
     )
     args = parser.parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    # Tests and jobs fork, which fails once anything has asked CUDA itself whether it is there.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} sees no GPU. `make test` uses a simulated one.")
     outcome = run_tests(args.tests) if args.tests else "were skipped"
-
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
-    size = SIZES[args.size]
-    with tempfile.TemporaryDirectory() as folder:
-        write_dictionaries(Path(folder), size)
-        seconds = measure(make_methods(Path(folder), size), size)
+    timings = table(args.size, args.data)
     print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, `--fp16`, {args.size} size, "
-        f"beam {BEAM}, {len(seconds[OUR_SCST])} batches of {size.batch_tokens:,} tokens. "
-        f"The tests {outcome}.\n\n{table(seconds)}"
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, `--fp16`, "
+        f"{args.data or 'a synthetic corpus'}. The tests {outcome}.\n\n{timings}"
     )
     sys.exit(outcome not in ("passed", "were skipped"))
 

@@ -15,8 +15,9 @@ from fairseq.sequence_generator import SequenceGenerator
 from scipy.stats import chisquare
 
 from tests import toy
-from vmt_fairseq.criterions import multimodal_scst
-from vmt_fairseq.decoding.policy import GeneralPolicy
+from tests.decoding.helpers import unpadded
+from vmt_fairseq.decoding import engine_policy, policy
+from vmt_fairseq.engine import decoder, encoder, layers
 
 BOS, PAD, EOS, UNK, A, B = range(6)
 WORDS = {UNK: "?", A: "a", B: "b"}
@@ -24,7 +25,7 @@ SOURCES = [[A, B, A, EOS], [B, EOS], [A, A, EOS]]
 REFERENCES = [[A, B, EOS], [B, EOS], [B, A, B, EOS]]
 
 
-@pytest.fixture(params=["fast", "general"])
+@pytest.fixture(params=["engine", "general"])
 def make(request, tmp_path):
     for lang in "xy":
         (tmp_path / f"dict.{lang}.txt").write_text("a 1\nb 1\n")
@@ -37,7 +38,7 @@ def make(request, tmp_path):
             *("--scst-max-len-a", 0, "--scst-max-len-b", limit, *options),
         )
         if request.param == "general":
-            criterion._policy_class = GeneralPolicy
+            criterion._choose_engine = lambda *_: None
         return task, model, criterion
 
     return make
@@ -75,16 +76,28 @@ def greedy(task, model, row, limit):
     return tuple(generator.generate([model], batch(task, [row]))[0][0]["tokens"].tolist()[:limit])
 
 
+def replace_rollouts(monkeypatch, replacement):
+    for module in (policy, engine_policy):
+        monkeypatch.setattr(module, "roll_out", replacement)
+
+
+def padded(translations):
+    """The rollout of one sentence."""
+    rows = [torch.tensor(each) for each in translations]
+    return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PAD)[None]
+
+
 @pytest.fixture
 def decoded(monkeypatch):
-    """Records the rows of each real rollout."""
-    calls, roll_out = [], multimodal_scst.roll_out
+    """Records each real rollout: for each sentence, its greedy translation and its samples."""
+    calls, roll_out = [], policy.roll_out
 
     def recording(*args, **kwargs):
-        calls.append(roll_out(*args, **kwargs))
-        return calls[-1]
+        tokens = roll_out(*args, **kwargs)
+        calls.append([*map(unpadded, tokens)])
+        return tokens
 
-    monkeypatch.setattr(multimodal_scst, "roll_out", recording)
+    replace_rollouts(monkeypatch, recording)
     return calls
 
 
@@ -102,7 +115,7 @@ def test_loss_and_gradient_equal_the_formula(make, decoded, samples, temperature
         expected, rewards = 0, []
         for place, row in enumerate(sample["id"].tolist()):
             baseline = reward(row, greedy(task, model, row, limit=3))
-            for tokens in decoded[-1][3 + place * samples :][:samples]:
+            for tokens in decoded[-1][place][1:]:
                 rewards.append(reward(row, tokens))
                 advantage = rewards[-1] - baseline
                 informative += advantage != 0
@@ -124,22 +137,22 @@ def test_dropout_is_fairseqs_in_the_encoder_and_in_scoring_but_not_in_decoding(
     _, plain, _ = make("--dropout", 0.75)
     plain.load_state_dict(model.state_dict())
     # A mask of chance would differ between a packed batch and a padded one.
-    shift, decoding, roll_out = torch.linspace(-1, 1, 32), [], multimodal_scst.roll_out
+    shift = torch.linspace(-1, 1, 32)
 
-    def shifted(module, x):
-        return x + module.p * shift if module.p and module.training else x
+    def shifted(x, rate):
+        return x + rate * shift if rate else x
 
-    def watched(*args, **kwargs):
-        decoding.extend(module.training for module in model.decoder.modules())
-        return roll_out(*args, **kwargs)
-
-    monkeypatch.setattr(FairseqDropout, "forward", shifted)
-    monkeypatch.setattr(multimodal_scst, "roll_out", watched)
+    monkeypatch.setattr(FairseqDropout, "forward", lambda m, x: shifted(x, m.p * m.training))
+    for module in (encoder, decoder, layers):
+        monkeypatch.setattr(module, "dropout", shifted)
     loss, _, _ = criterion(model.train(), batch(task, [0]))
-    assert decoding and not any(decoding)
+    assert model.encoder.dropout_module.p == model.decoder.dropout_module.p == 0.5
 
+    # fairseq's search, with dropout in the encoder alone.
+    monkeypatch.setattr(plain.eval().encoder.train(), "train", lambda mode: None)
+    [[first, *samples]] = decoded[-1]
+    assert first == greedy(task, plain, 0, limit=3)
     monkeypatch.setattr(plain, "eval", plain.train)
-    first, *samples = decoded[-1]
     gains = [reward(0, tokens) - reward(0, first) for tokens in samples]
     expected = (
         -sum(gain * log_prob(plain, 0, each) for gain, each in zip(gains, samples, strict=True)) / 8
@@ -162,7 +175,7 @@ def test_estimator_is_unbiased(make, monkeypatch, baseline, samples, temperature
     first = [greedy(task, model, 0, limit=2)] if baseline == "greedy" else []
     sample, mean = batch(task, [0]), 0
     for draw in itertools.combinations_with_replacement(probs, samples):
-        monkeypatch.setattr(multimodal_scst, "roll_out", lambda *_, d=draw, **__: [*first, *d])
+        replace_rollouts(monkeypatch, lambda *_, d=draw, **__: padded([*first, *d]))
         # Two different samples can come in two orders.
         chance = len(set(draw)) * torch.stack([probs[tokens] for tokens in draw]).prod().item()
         mean += chance * toy.gradient(criterion(model, sample)[0], model)
@@ -176,7 +189,7 @@ def test_samples_follow_the_models_distribution(make, decoded, temperature):
     sample = batch(task, [0, 1])
     criterion(model.train(), sample)
     for place, row in enumerate(sample["id"].tolist()):
-        counts = Counter(decoded[0][2 + place * 4000 :][:4000])
+        counts = Counter(decoded[0][place][1:])
         assert set(counts) <= set(outputs(3))
         with torch.no_grad():
             expected = {
@@ -207,6 +220,6 @@ def test_result_does_not_depend_on_how_sentences_are_batched(make):
 def test_zero_advantage_still_reaches_every_parameter(make, monkeypatch):
     """A data-parallel worker that skipped a parameter would leave the others waiting."""
     task, model, criterion = make()
-    monkeypatch.setattr(multimodal_scst, "roll_out", lambda *_, **__: [(EOS,), (EOS,)])
+    replace_rollouts(monkeypatch, lambda *_, **__: padded([(EOS,), (EOS,)]))
     criterion(model, batch(task, [0]))[0].backward()
     assert all(p.grad is not None and not p.grad.any() for p in model.parameters())

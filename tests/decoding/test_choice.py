@@ -1,11 +1,14 @@
+import numpy as np
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import kstest
 
-from vmt_fairseq.decoding.choice import BLOCK, draw, most_likely
-from vmt_fairseq.decoding.output_layer import target_log_probs
+from vmt_fairseq.decoding.choice import draw, most_likely
+from vmt_fairseq.engine.output_layer import target_log_probs
+from vmt_fairseq.engine.shapes import BLOCK
 from vmt_fairseq.rl.advantages import against_greedy, leave_one_out
-from vmt_fairseq.rl.randomness import SentenceStreams
+from vmt_fairseq.rl.randomness import count_visits, sampling_uniforms
 
 BELOW_ONE = 1 - 2**-24
 
@@ -52,13 +55,25 @@ def test_output_layer_equals_log_softmax_even_where_probabilities_underflow():
 
 
 def test_streams_differ_by_seed_update_sentence_and_visit():
-    def firsts(streams, sentences):
-        return streams.uniforms(sentences, samples=1, steps=1)[0, :, 0].tolist()
+    def firsts(seed, ids):
+        [visits] = count_visits([ids])
+        return sampling_uniforms(seed, ids, visits, samples=1, steps=1)[:, 0, 0, 0].tolist()
 
     torch.manual_seed(2)
-    streams = SentenceStreams(seed=1)
-    numbers = [*firsts(streams, [0, 0, 1]), *firsts(SentenceStreams(2), [0])]
+    numbers = [*firsts(1, [0, 0, 1]), *firsts(2, [0])]
     # A dummy batch may have come first, with the same sentences.
-    assert firsts(streams, [1, 0]) == [numbers[2], numbers[0]]
+    assert firsts(1, [1, 0]) == [numbers[2], numbers[0]]
     torch.manual_seed(3)
-    assert len({*numbers, *firsts(streams, [0])}) == 5
+    assert len({*numbers, *firsts(1, [0])}) == 5
+
+
+def test_streams_are_uniform_and_unrelated_to_their_neighbours():
+    torch.manual_seed(0)
+    numbers = sampling_uniforms(1, range(200), np.zeros(200), samples=10, steps=20).numpy()
+    assert kstest(numbers.ravel(), "uniform").pvalue > 0.001
+    for axis in range(4):
+        neighbours = np.delete(numbers, 0, axis).ravel(), np.delete(numbers, -1, axis).ravel()
+        assert abs(np.corrcoef(neighbours)[0, 1]) < 0.02
+    # A sentence's numbers do not depend on the longest limit in its batch.
+    shorter = sampling_uniforms(1, range(200), np.zeros(200), samples=10, steps=3)
+    assert np.array_equal(shorter, numbers[:, :, :3])

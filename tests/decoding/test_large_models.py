@@ -9,8 +9,9 @@ from fairseq.data import Dictionary
 from fairseq.models.transformer import TransformerModel
 
 from tests.decoding.helpers import EOS, POST_NORM, make
-from vmt_fairseq.decoding import batch_memory, threads
+from vmt_fairseq.decoding import batch_size, threads
 from vmt_fairseq.decoding.batches import search_all
+from vmt_fairseq.decoding.beam import Beams
 from vmt_fairseq.decoding.search import Search
 
 
@@ -25,10 +26,15 @@ def without_weights(layers, width, symbols):
 
 def test_the_papers_model_keeps_full_batches_and_one_like_nllb_does_not():
     papers, nllb = without_weights(6, 512, 14_000), without_weights(12, 1024, 256_000)
-    assert batch_memory.sentences_that_fit([papers], 5, 32) >= Search().batch_size
-    # Keys and values take 35 MB a sentence, and the scores 15 MB.
-    assert batch_memory.sentences_that_fit([nllb], 5, 32) == 42
-    assert batch_memory.sentences_that_fit([nllb, nllb], 5, 32) == 21
+
+    def size(*models, fast_search=True, **settings):
+        search = Search(**settings)
+        return batch_size.sentences_in_a_batch(models, search, 32, fast_search=fast_search)
+
+    assert size(papers) == 128
+    # Keys and values take 38 MB a sentence, and the scores 15 MB.
+    assert (size(nllb), size(nllb, nllb)) == (40, 20)
+    assert size(papers, beam=300, fast_search=False) == 2
     assert threads.is_large([papers, nllb]) and not threads.is_large([papers])
 
 
@@ -38,14 +44,16 @@ def test_a_large_model_searches_small_batches_one_after_another(toy_data, monkey
     arguments = [model], task.target_dictionary, sources, Search(max_len_a=0, max_len_b=3)
     expected = [best.score for [best] in search_all(*arguments)]
 
-    seen = []
-    for coder in (model.encoder, model.decoder):
-        coder.embed_tokens.register_forward_hook(
-            lambda _, tokens, __: seen.append((threading.current_thread(), len(tokens[0])))
-        )
+    seen, advance = [], Beams.advance
+
+    def watched(beams, horizon):
+        seen.append((threading.current_thread(), len(beams.finished)))
+        advance(beams, horizon)
+
+    monkeypatch.setattr(Beams, "advance", watched)
     monkeypatch.setattr(threads, "workers_on", lambda _: 2)
     monkeypatch.setattr(threads, "_MAX_WEIGHTS_FOR_WORKERS", 1)
-    monkeypatch.setattr(batch_memory, "_CPU_BYTES", 1)
+    monkeypatch.setattr(batch_size, "_CPU_BYTES", 1)
     assert [best.score for [best] in search_all(*arguments)] == pytest.approx(expected, abs=1e-4)
     assert {thread for thread, _ in seen} == {threading.current_thread()}
-    assert max(rows for _, rows in seen) == Search().beam
+    assert max(rows for _, rows in seen) == 1

@@ -6,6 +6,8 @@ arithmetic.
 """
 
 import ctypes
+import itertools
+import weakref
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -86,7 +88,7 @@ def _compute(operator, args, kwargs):
     if on_host:
         _check_mixing(operator, args[0], on_host)
     kernel = partial(_CUDA_ONLY.get(name, operator), *host_args, **host_kwargs)
-    result = Graph.run(operator, kernel)
+    result = Graph.run(operator, kernel, partial(_written, operator, host_args, host_kwargs))
 
     if kwargs.get("device") == CPU or (name is aten.copy_ and not args[0].is_cuda):
         return result
@@ -101,35 +103,83 @@ def _compute(operator, args, kwargs):
     return _map(_wrap, result)
 
 
+def _written(operator, args, kwargs):
+    """The tensors that an operator changes in place."""
+    given = dict(zip((each.name for each in operator._schema.arguments), args, strict=False))
+    writes = [x.name for x in operator._schema.arguments if x.alias_info and x.alias_info.is_write]
+    return tree_leaves([(given | kwargs).get(name, []) for name in writes])
+
+
+def _spoil(tensor):
+    tensor.fill_(torch.nan if tensor.is_floating_point() else 1)
+
+
 class Graph:
-    """A CUDA graph: it repeats kernels on the same memory, and no Python between them."""
+    """A CUDA graph: it repeats kernels on the same memory, and no Python between them.
+
+    As on a GPU, recording one leaves no result, and a replay overwrites what later graphs of its
+    pool have made.
+    """
 
     _recording = None
+    #: The graphs that have been replayed, whose tensors are still whole.
+    _replayed = weakref.WeakSet()
+    _begun = itertools.count()
 
     @classmethod
-    def run(cls, operator, kernel):
+    def run(cls, operator, kernel, written):
+        graph = cls._recording
+        if graph is None or operator.is_view:
+            return kernel()
+        if operator in (aten._local_scalar_dense.default, aten.nonzero.default):
+            raise RuntimeError("operation not permitted when stream is capturing")
+        changed = written()
+        # An empty tensor is one that the operator is about to resize and fill.
+        graph._undo += [(tensor, tensor.clone()) for tensor in changed if tensor.numel()]
         result = kernel()
-        if cls._recording is not None and not operator.is_view:
-            if operator in (aten._local_scalar_dense.default, aten.nonzero.default):
-                raise RuntimeError("operation not permitted when stream is capturing")
-            cls._recording.append((kernel, tree_leaves(result)))
+        graph._kernels.append((kernel, tree_leaves(result)))
+        new = [each for each in tree_leaves(result) if isinstance(each, Tensor) and not changed]
+        graph._made += [each for each in new if not _shares_memory(each, kernel.args)]
         return result
 
     def capture_begin(self, pool=None, capture_error_mode=None):
-        Graph._recording = self._kernels = []
+        self._kernels, self._undo, self._made = [], [], []
+        self._random_state, self._number = torch.get_rng_state(), next(Graph._begun)
+        Graph._recording = self
 
     def capture_end(self):
         Graph._recording = None
+        torch.set_rng_state(self._random_state)
+        with torch._C._DisableTorchDispatch(), torch.inference_mode():
+            for tensor, before in reversed(self._undo):
+                tensor.copy_(before)
+            self._spoil()
+        self._undo = None
 
     def pool(self):
         return 0, 0
 
     def replay(self):
-        with torch._C._DisableTorchDispatch():
+        with torch._C._DisableTorchDispatch(), torch.inference_mode():
+            # What was recorded later may lie where this graph keeps its intermediate results.
+            for later in [each for each in Graph._replayed if each._number > self._number]:
+                later._spoil()
+            Graph._replayed.add(self)
             for kernel, outputs in self._kernels:
                 for output, value in zip(outputs, tree_leaves(kernel()), strict=True):
                     if isinstance(output, Tensor):
                         output.copy_(value)
+
+    def _spoil(self):
+        Graph._replayed.discard(self)
+        for tensor in self._made:
+            _spoil(tensor)
+
+
+def _shares_memory(tensor, others):
+    address = tensor.untyped_storage().data_ptr()
+    tensors = (each for each in tree_leaves(others) if isinstance(each, Tensor))
+    return any(each.untyped_storage().data_ptr() == address for each in tensors)
 
 
 def _wrap(value):
@@ -190,11 +240,46 @@ def _fused(operator, *args, **kwargs):
     return _map(_Cross.apply, operator(*args, **kwargs))
 
 
+class _Attention(torch.autograd.Function):
+    """One kernel forwards and one backwards, so that a graph can repeat both."""
+
+    @staticmethod
+    def forward(ctx, attend, *inputs):
+        ctx.latest = latest = SimpleNamespace()
+
+        def kernel(*hosts):
+            with torch.inference_mode(False), torch.enable_grad():
+                latest.inputs = [each.detach().clone().requires_grad_() for each in hosts]
+                latest.output = attend(*latest.inputs)
+            return latest.output.detach().clone()
+
+        return _wrap(_Attention._run(kernel, *inputs))
+
+    @staticmethod
+    def backward(ctx, gradient):
+        latest = ctx.latest
+
+        def kernel(host):
+            with torch.inference_mode(False):
+                return torch.autograd.grad(latest.output, latest.inputs, host, retain_graph=True)
+
+        return None, *_map(_wrap, _Attention._run(kernel, gradient))
+
+    @staticmethod
+    def _run(kernel, *inputs):
+        operator = aten.scaled_dot_product_attention.default
+        return Graph.run(operator, partial(kernel, *(each.host for each in inputs)), list)
+
+
 def _attention(query, key, value, mask=None, *args, **kwargs):
     if not all(each is None or each.is_cuda for each in (query, key, value, mask)):
         raise RuntimeError("Expected all tensors to be on the same device, in attention")
-    operator = aten.scaled_dot_product_attention.default
-    return _fused(operator, query, key, value, mask, *args, **kwargs)
+
+    def attend(*parts):
+        host_mask = None if mask is None else mask.host
+        return aten.scaled_dot_product_attention.default(*parts, host_mask, *args, **kwargs)
+
+    return _Attention.apply(attend, query, key, value)
 
 
 def _gru(data, batch_sizes, state, weights, bias, layers, dropout, training, bidirectional):
@@ -254,8 +339,13 @@ _TORCH_CUDA = {
     "max_memory_allocated": _answer(0),
     "max_memory_reserved": _answer(0),
     # The CPU's generator draws the device's random numbers too.
-    "get_rng_state": torch.get_rng_state,
-    "set_rng_state": torch.set_rng_state,
+    "get_rng_state": lambda device=None: torch.get_rng_state(),
+    "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+    "default_generators": (SimpleNamespace(graphsafe_set_state=_answer(), clone_state=_answer()),),
+    "device": nullcontext,
+    "mem_get_info": _answer((_PROPERTIES.total_memory, _PROPERTIES.total_memory)),
+    "memory_allocated": _answer(0),
+    "memory_reserved": _answer(0),
     "manual_seed": _answer(),
     "manual_seed_all": _answer(),
     "_lazy_init": _answer(),

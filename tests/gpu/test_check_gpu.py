@@ -12,13 +12,9 @@ def test_a_failing_test_fails_the_check_but_the_table_is_still_printed(tmp_path)
     assert finished.returncode == 1 and "1 failed" in finished.stderr
     assert "The tests FAILED." in finished.stdout, finished.stderr
 
-    rows = re.findall(r"^\| (.+) \| ([\d.]+) \| [\d.]+ \| ([\d.]*)×? \|$", finished.stdout, re.M)
-    milliseconds = {name: float(mean) for name, mean, _ in rows}
-    assert len(milliseconds) == 5
-    gains = {name: float(gain) for name, _, gain in rows if gain}
-    expected = {
-        "SCST, ours": milliseconds["SCST, the usual way"] / milliseconds["SCST, ours"],
-        "Beam search, ours": milliseconds["Beam search, fairseq's"]
-        / milliseconds["Beam search, ours"],
-    }
-    assert gains == pytest.approx(expected, rel=0.1, abs=0.06)
+    rows = re.findall(
+        r"^\| toy \| .+? \| ([\d.]+) \| ([\d.]+) \| ([\d.]+)× ", finished.stdout, re.M
+    )
+    assert len(rows) == 4 and "general path" not in finished.stderr
+    for usual, ours, gain in rows:
+        assert float(gain) == pytest.approx(float(usual) / float(ours), rel=0.1, abs=0.06)

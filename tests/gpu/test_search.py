@@ -17,11 +17,11 @@ from tests import toy
 from tests.commands import run
 from tests.gpu.counting import counting, ours
 from tests.gpu.device import run_on_gpu
-from tests.gpu.updates import PRECISIONS
+from tests.gpu.updates import PRECISIONS, fresh_graphs
 from tests.matching.tiny_models import JOINT_WIDTH, write_image_text_model
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.decoding.batches import Prompt, score_all, search_all
-from vmt_fairseq.decoding.generator import accelerated
+from vmt_fairseq.decoding.generator import FastGenerator, accelerated
 from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.models.fusion_rules import RULES
 
@@ -74,10 +74,12 @@ def decode(files, kind, precision, *, scores=False):
         "prompt": Prompt(forced=(targets[0][0],) if forces else ()),
         "videos": lambda batch: VideoBatch.read(store, [ids[index] for index in batch]),
     }
-    with torch.autocast("cuda", enabled=precision == "amp"):
+    with torch.autocast("cuda", enabled=precision == "amp"), fresh_graphs() as (_, warnings):
         if scores:
             return score_all(models, task.target_dictionary, sources, targets, **options)
-        return search_all(models, task.target_dictionary, sources, count=beam, **options)
+        beams = search_all(models, task.target_dictionary, sources, count=beam, **options)
+    assert not warnings
+    return beams
 
 
 def on_both(files, kind, precision, **options):
@@ -108,7 +110,7 @@ def test_scoring_agrees_with_the_cpu(gpu, files, precision):
     np.testing.assert_allclose(found, expected, atol=tolerance(precision))
 
 
-def count_long_search(files, architecture, precision):
+def count_long_search(files, architecture, precision, *, replay):
     """The counts of a search in which no translation ends before the limit."""
     task, model = load(files, architecture)
     model = copy.deepcopy(model).cuda()
@@ -117,8 +119,12 @@ def count_long_search(files, architecture, precision):
     torch.backends.cuda.enable_cudnn_sdp(True)
     sample = move_to_cuda(toy.batch(task, LINES, "valid"))
     fairseqs = SequenceGenerator([model], task.target_dictionary, 4, min_len=STEPS, max_len_b=STEPS)
-    with torch.autocast("cuda", enabled=precision == "amp"), counting() as counts:
-        beams = accelerated(fairseqs, [model]).generate([model], sample)
+    with torch.autocast("cuda", enabled=precision == "amp"), fresh_graphs() as (cache, _):
+        cache.enabled, ours = replay, accelerated(fairseqs, [model])
+        if replay:
+            ours.generate([model], sample)
+        with counting() as counts:
+            beams = ours.generate([model], sample)
     assert {len(best["tokens"]) for [best] in beams} == {STEPS + 1}
     return counts
 
@@ -130,36 +136,51 @@ def counts(gpu, files):
 
 @pytest.mark.parametrize("architecture", [TEXT_ONLY, f"{FUSION} hierarchical"])
 def test_search_waits_once_in_several_steps_and_stays_off_cudnn(counts, architecture):
-    found = counts(architecture, "fp16")
+    found = counts(architecture, "fp16", replay=False)
     # Encoding and reading the result add a few, however long the search.
     assert found.waits.total() <= STEPS / 4 + 4, found.waits
     assert found.operators["attention"] > 0
     assert not ours(found.cudnn_attention) and not ours(found.unaligned_masks)
 
 
-def test_search_replays_most_steps_from_a_graph(counts):
-    # Python sees a step's one embedding of tokens only when it runs plainly or is recorded.
-    assert 0 < counts(TEXT_ONLY, "fp16").operators["embedding"] < STEPS / 3
+def test_a_search_of_a_known_shape_starts_few_operators(counts):
+    operators = counts(TEXT_ONLY, "fp16", replay=True).operators
+    assert operators.total() <= 50, operators
 
 
-def search_and_drop(files):
+def search_with_stragglers(files):
+    """The CPU's results and the GPU's, and the sentences in each of the GPU's searches."""
+    sizes, search = [], FastGenerator._search_on_gpu
+
+    def counted(generator, sources, prompt, limits):
+        sizes.append(len(prompt))
+        return search(generator, sources, prompt, limits)
+
+    task, model = load(files, TEXT_ONLY)
+    sources = [task.dataset("valid")[line]["source"].tolist() for line in range(16)]
+    # This model runs to the limit, which is later for a longer source.
+    sources[5] = sources[5][:-1] * 4 + sources[5][-1:]
+    arguments = task.target_dictionary, sources, Search(beam=4, max_len_a=2, max_len_b=1)
+    model = copy.deepcopy(model)
+    model.decoder.output_projection.weight.data[task.target_dictionary.eos()] = 0
+    expected = search_all([model], *arguments, count=2)
     with (
-        mock.patch("vmt_fairseq.decoding.beam._FEWEST_TO_DROP", 1),
-        mock.patch("vmt_fairseq.decoding.beam._STEPS_BETWEEN_CHECKS", 1),
-        mock.patch("vmt_fairseq.decoding.cached_decoding._FIRST_STEPS", 1),
+        mock.patch("vmt_fairseq.decoding.generator._MANY_HYPOTHESES", 1),
+        mock.patch.object(FastGenerator, "_search_on_gpu", counted),
     ):
-        return on_both(files, "ensemble", "float32")
+        return expected, search_all([model.cuda()], *arguments, count=2), sizes
 
 
-def test_graphs_follow_a_cache_that_grows_and_loses_rows(gpu, files):
-    found, expected = (
-        [[one.tokens for one in beam] for beam in beams] for beams in gpu(search_and_drop, files)
-    )
-    assert found == expected and len({len(beam[0]) for beam in expected}) > 1
+def test_a_long_translation_is_searched_again_without_the_finished_ones(gpu, files):
+    *results, sizes = gpu(search_with_stragglers, files)
+    expected, found = ([[one.tokens for one in beam] for beam in beams] for beams in results)
+    assert found == expected and sizes == [16, 1]
 
 
 def test_search_under_amp_casts_the_weights_once(counts):
-    amp, fp16 = (counts(TEXT_ONLY, precision).operators for precision in ("amp", "fp16"))
+    amp, fp16 = (
+        counts(TEXT_ONLY, precision, replay=False).operators for precision in ("amp", "fp16")
+    )
     assert amp.total() < 1.2 * fp16.total(), amp - fp16
 
 

@@ -1,9 +1,9 @@
 """Every task, criterion and architecture on a GPU, against the CPU."""
 
-from itertools import chain
 from unittest import mock
 
 import pytest
+import torch
 from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import MODEL_REGISTRY
 from fairseq.tasks import TASK_REGISTRY
@@ -21,6 +21,7 @@ START = "--finetune-from-model {translator}"
 XE = "--criterion label_smoothed_cross_entropy --label-smoothing 0.1"
 SCST = "--criterion multimodal_scst --matcher-path {matcher}"
 MATCHER = " ".join(map(str, toy.MATCHER)) + " --video-features {features} --missing-videos keep"
+MATCHER += " --optimizer sgd --lr 10"
 FUSION = f"{VIDEOS} {START} --arch fusion_from_checkpoint --video-dropout 0 --fusion"
 JOBS = {
     "cross-entropy": f"{VIDEOS} {START} --arch from_checkpoint {XE}",
@@ -68,12 +69,14 @@ def test_validation_and_update_agree_with_the_cpu(gpu, arguments, job, precision
     assert found.validation == pytest.approx(expected.validation, rel=tolerance, abs=0.01)
 
     assert bool(found.decoded) == ("scst" in job)
-    pairs = [*zip(chain(*found.decoded), chain(*expected.decoded), strict=True)]
+    pairs = [*zip(found.translations, expected.translations, strict=True)]
     assert sum(one != other for one, other in pairs) <= tolerance * len(pairs)
 
 
 def update_without_upload(arguments):
-    with mock.patch("vmt_fairseq.data.video_dataset.upload", lambda tensor, device: tensor):
+    with mock.patch(
+        "vmt_fairseq.data.video_dataset.upload", lambda values, _: torch.as_tensor(values)
+    ):
         update.__wrapped__(arguments, "float32")
 
 
@@ -84,7 +87,10 @@ def test_a_tensor_that_is_left_on_the_cpu_fails(gpu, arguments):
 
 @pytest.fixture(scope="module")
 def counts(gpu, arguments):
-    return lambda job, precision="fp16": gpu(count_update, arguments(job), precision)
+    def counts(job, precision="fp16", *options):
+        return gpu(count_update, (*arguments(job), *options), precision)
+
+    return counts
 
 
 @pytest.mark.parametrize(
@@ -94,15 +100,10 @@ def test_our_code_seldom_waits_for_the_gpu_in_an_update(counts, job, most):
     assert counts(job).our_waits.total() <= most, counts(job).our_waits
 
 
-def test_amp_casts_the_weights_once_a_batch_and_not_at_each_step(counts):
-    amp, fp16 = (counts("scst", precision).operators for precision in ("amp", "fp16"))
-    assert amp.total() < 1.3 * fp16.total(), amp - fp16
-
-
 @pytest.mark.parametrize(
     ("job", "precision"), [("scst", "fp16"), ("scst", "amp"), ("hierarchical", "fp16")]
 )
 def test_attention_stays_off_cudnn_and_ours_needs_no_padding(counts, job, precision):
-    found = counts(job, precision)
+    found = counts(job, precision, "--no-cuda-graphs")
     assert found.operators["attention"] > 0
     assert not found.cudnn_attention and not ours(found.unaligned_masks)

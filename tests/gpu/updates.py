@@ -1,8 +1,11 @@
 """One validation step and one update of fairseq's own trainer, on either device."""
 
+import contextlib
 import copy
 import functools
+import logging
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from unittest import mock
 
 import torch
@@ -13,8 +16,10 @@ from fairseq.trainer import Trainer
 
 import vmt_fairseq.plugin  # noqa: F401
 from tests import toy
+from tests.decoding.helpers import unpadded
 from tests.gpu.counting import counting
-from vmt_fairseq.rl.rollout import roll_out
+from vmt_fairseq.decoding.sampling import roll_out
+from vmt_fairseq.engine import graphs
 
 PRECISIONS = ("float32", "fp16", "amp")
 
@@ -24,23 +29,42 @@ class Update:
     validation: dict[str, float]
     #: How the weights moved, as one vector.
     change: torch.Tensor
-    #: What SCST decoded: a list of translations for each batch.
-    decoded: list[list[tuple[int, ...]]]
+    #: What SCST decoded, for each batch.
+    decoded: list[torch.Tensor]
+
+    @property
+    def translations(self):
+        return [row for tokens in self.decoded for row in unpadded(tokens.flatten(0, 1))]
+
+
+@contextlib.contextmanager
+def fresh_graphs():
+    """Yields the cache, and a list that fills with the warnings."""
+    handler, cache = BufferingHandler(100), graphs.GraphCache()
+    handler.setLevel(logging.WARNING)
+    logging.getLogger("vmt_fairseq.engine").addHandler(handler)
+    try:
+        with mock.patch.object(graphs, "GRAPHS", cache):
+            yield cache, handler.buffer
+    finally:
+        logging.getLogger("vmt_fairseq.engine").removeHandler(handler)
 
 
 @functools.cache
 def _config(data, *arguments):
     """Parsing takes as long as an update, so all precisions share it."""
-    argv = [data, *arguments, "--save-dir", data / "unused", "--distributed-world-size", 1]
+    argv = [data, "--save-dir", data / "unused", "--distributed-world-size", 1]
     # With plain SGD the step is the gradient, and a long one outweighs the rounding of weights.
     argv += ["--optimizer", "sgd", "--lr", 10, "--dropout", 0, "--batch-size", 48]
     # fairseq skips an update whose loss scale overflows. It reads this option under --amp too.
     argv += ["--fp16-init-scale", 4]
-    args = options.parse_args_and_arch(options.get_training_parser(), [*map(str, argv)])
+    args = options.parse_args_and_arch(
+        options.get_training_parser(), [*map(str, [*argv, *arguments])]
+    )
     return convert_namespace_to_omegaconf(args)
 
 
-def _trainer(arguments, precision):
+def trainer_on(arguments, precision):
     """Without a precision it runs on the CPU."""
     cfg = copy.deepcopy(_config(*arguments))
     cfg.common.cpu = precision is None
@@ -55,7 +79,7 @@ def _trainer(arguments, precision):
     return trainer
 
 
-def _weights(trainer):
+def flat_weights(trainer):
     return torch.cat([each.detach().flatten() for each in trainer.model.parameters()]).cpu().float()
 
 
@@ -71,24 +95,30 @@ def update(arguments, precision):
         decoded.append(roll_out(*args, **kwargs))
         return (on_cpu.decoded if on_cpu else decoded)[len(decoded) - 1]
 
-    trainer = _trainer(arguments, precision)
-    before = _weights(trainer)
-    with mock.patch("vmt_fairseq.criterions.multimodal_scst.roll_out", decode):
+    trainer = trainer_on(arguments, precision)
+    before = flat_weights(trainer)
+    with mock.patch("vmt_fairseq.decoding.engine_policy.roll_out", decode), fresh_graphs() as made:
+        # Simulated recording is slow, and other tests replay half precision.
+        cache, warnings = made
+        cache.enabled = precision == "float32" or torch.backends.cuda.is_built()
         with metrics.aggregate(new_root=True) as logged:
             trainer.valid_step(toy.batch(trainer.task, range(0, 46, 5), "valid"))
         trainer.train_step([toy.batch(trainer.task, range(46))])
+    assert not warnings
     figures = logged.get_smoothed_values()
     validation = {name: float(value) for name, value in figures.items() if name != "wps"}
-    return Update(validation, _weights(trainer) - before, decoded)
+    return Update(validation, flat_weights(trainer) - before, decoded)
 
 
 @functools.cache
+@fresh_graphs()
 def count_update(arguments, precision):
-    """The counts of a second update, since the first also checks and moves the matcher."""
-    trainer = _trainer(arguments, precision)
-    batch = toy.batch(trainer.task, range(46))
-    trainer.optimizer.set_lr(0)
+    """The counts of a second update, since the first also makes checks and records graphs."""
+    trainer = trainer_on((*arguments, "--lr", 0), precision)
+    batch = toy.batch(trainer.task, range(0, 46, 5))
     trainer.train_step([batch])
+    # The same seed gives the same samples, and so shapes that are known.
+    trainer.set_num_updates(0)
     with counting() as counts:
         trainer.train_step([batch])
     return counts

@@ -8,16 +8,12 @@ import pytest
 import torch
 
 from tests import toy
-from tests.decoding.helpers import assert_same_search, plan
+from tests.decoding.helpers import assert_same_search, plan, policy_of, weighted_loss
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.writing import write_like
-from vmt_fairseq.decoding.fast_path import obstacle
-from vmt_fairseq.decoding.policy import GeneralPolicy
-from vmt_fairseq.decoding.transformer_policy import TransformerPolicy
+from vmt_fairseq.engine.obstacles import obstacle
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.rl.loss import weighted_nll
-from vmt_fairseq.rl.rollout import roll_out
 
 FUSIONS = ["trg-mul", "dec-init", "hierarchical", "gated"]
 MODELS = [*FUSIONS, "imagination"]
@@ -215,18 +211,17 @@ def test_activation_checkpointing_changes_no_gradient(data, features, kind):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_fast_path_samples_and_scores_as_the_model_does(data, features, kind):
+def test_the_engine_samples_and_scores_as_the_model_does(data, features, kind):
     task, model, _ = make(data, features, kind)
     assert obstacle(model.requires_grad_()) is None
-    inputs, wanted, found = toy.batch(task, ROWS)["net_input"], plan(len(ROWS)), []
-    for policy_class in (TransformerPolicy, GeneralPolicy):
-        policy = policy_class(model, inputs, pad=1)
-        decoded = roll_out(policy, wanted, fixed_shapes=False)
-        weights = {(row // 2, tokens): row + 1.0 for row, tokens in enumerate(decoded[len(ROWS) :])}
-        loss = weighted_nll(policy, weights, wanted.prompt, temperature=1.0, pad=1)
+    batch, (rules, given), found = toy.batch(task, ROWS), plan(len(ROWS)), []
+    for general in (False, True):
+        policy = policy_of(model, batch, general=general)
+        decoded = policy.roll_out(rules, given)
+        loss = weighted_loss(policy, given.prompt, decoded[:, 1:])
         found.append((decoded, loss, toy.gradient(loss, model)))
     (ours, our_loss, our_gradient), (theirs, their_loss, their_gradient) = found
-    assert ours == theirs
+    assert torch.equal(ours, theirs)
     torch.testing.assert_close(our_loss, their_loss)
     assert (our_gradient - their_gradient).norm() < 1e-4 * their_gradient.norm()
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import sacrebleu
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,14 +12,14 @@ import vmt_fairseq.plugin  # noqa: F401
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.rl import Candidates, Reward, RewardContext, register_reward
 from vmt_fairseq.rl.rewards import RewardMix, parse_weights
-from vmt_fairseq.rl.runaway import WINDOW, RunawayWatch
+from vmt_fairseq.rl.runaway import WINDOW, RunawayWatch, TokenCounts
 
 
 def rewards(weights, hypotheses, references, *, tokenizer="13a", smoothing="exp", rows=None):
     cfg = SimpleNamespace(bleu_smoothing=smoothing)
     context = RewardContext(None, cfg, tokenizer, None, None, str)
     candidates = Candidates(hypotheses, references, rows or [*range(len(hypotheses))], {}, None)
-    return RewardMix(weights, context)(candidates)[0]
+    return RewardMix(weights, context)(candidates)[0].tolist()
 
 
 sentences = st.lists(st.sampled_from(["a", "b", "cat,", "猫", "了。"]), max_size=9).map(" ".join)
@@ -101,6 +102,17 @@ def test_a_sentence_without_a_reference_gets_only_the_rewards_that_need_none():
     assert rewards({"echo": 1, "letters": 1}, ["abc", "7"], ["", "x"]) == [3, 8]
 
 
+@register_reward("product")
+class Product(Reward):
+    def __call__(self, candidates):
+        return torch.nn.functional.linear(torch.tensor([[1.001]]), torch.ones(1, 1))[0].float()
+
+
+def test_a_reward_escapes_autocast():
+    with torch.autocast("cpu"):
+        assert rewards({"product": 1}, ["a"], ["a"]) == pytest.approx([1.001])
+
+
 def test_weights_as_people_type_them():
     assert parse_weights(" chrf = 1, mine=5e-1,") == {"chrf": 1, "mine": 0.5}
     for text in ("chrf", "chrf=0,5", "chrf=1,chrf=2"):
@@ -120,5 +132,6 @@ def test_weights_as_people_type_them():
 def test_runaway_is_named_once(caplog, output, names):
     watch = RunawayWatch()
     for _ in range(2):
-        watch.observe([output] * WINDOW, [(4, 5, 6, 7, 8, 2)] * WINDOW)
+        both = ([(*tokens, 1, 1, 1)] * WINDOW for tokens in (output, (4, 5, 6, 7, 8, 2)))
+        watch.observe(*(TokenCounts.of(torch.tensor(rows), pad=1) for rows in both))
     assert [message.split()[0] for message in caplog.messages] == names

@@ -11,6 +11,7 @@ import torch
 from tests import toy
 from tests.commands import Running, run
 from tests.launchers import sbatch, srun, torchrun
+from tests.training.trainers import TRANSLATION
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.writing import write_data
 
@@ -83,8 +84,7 @@ def tuning(toy_translator, tmp_path):
             "imagination_from_checkpoint",
             "--criterion",
             "multimodal_scst",
-            "--visual-weight",
-            0,
+            *("--visual-weight", 0, "--xe-weight", 0.1, "--checkpoint-activations"),
         ],
         ["--arch", "fusion_from_checkpoint", "--fusion", "hierarchical"],
         ["--arch", "fusion_from_checkpoint", "--fusion", "gated"],
@@ -125,16 +125,40 @@ def test_two_ranks_equal_one_that_accumulates(toy_data, tmp_path, request, job):
                     assert ours[name] == pytest.approx(theirs[name], abs=2e-3), name
 
 
-def test_ranks_draw_different_samples_of_the_same_text(toy_data, toy_translator, tmp_path):
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ranks_average_the_gradients_that_a_gpu_hands_over(
+    toy_data, tmp_path, monkeypatch, backend
+):
+    options = [*TRANSLATION, "--optimizer", "sgd", "--lr", 0.1, "--dropout", 0, "--no-save"]
+    options += ["--batch-size", 7, "--max-update", 2, "--disable-validation"]
+    start(toy_data, tmp_path / "alone", *options, "--update-freq", 4).wait()
+    monkeypatch.setenv("AS_IF_REPLAYED", "1")
+    on_two_ranks(toy_data, tmp_path, backend, *options, "--update-freq", 2)
+    expected = torch.load(tmp_path / "alone/weights0.pt")
+    for rank in (0, 1):
+        found = torch.load(tmp_path / f"weights{rank}.pt")
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
+        assert (tmp_path / f"replayed{rank}").exists()
+
+
+def test_ranks_draw_the_samples_of_one_that_accumulates_even_for_one_id(
+    toy_data, toy_translator, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ONE_ID", "1")
     same = Split(["red dog runs"] * 16, ["rot Hund läuft"] * 16)
     data, langs = tmp_path / "data", {"source_lang": "en", "target_lang": "de"}
     write_data(data, {"train": same, "valid": same}, **langs, tokenized=False, like=toy_data)
     options = ["--arch", "from_checkpoint", "--finetune-from-model", toy_translator]
     options += ["--criterion", "multimodal_scst", "--visual-weight", 0, "--extra-rewards", "spy=1"]
     options += ["--optimizer", "sgd", "--batch-size", 8, "--max-update", 1, "--disable-validation"]
-    on_two_ranks(data, tmp_path, "legacy_ddp", *options, "--scst-temperature", 2)
+    options += ["--scst-temperature", 2]
+    on_two_ranks(data, tmp_path, "legacy_ddp", *options)
+    start(data, tmp_path / "alone", *options, "--update-freq", 2).wait()
     first, second = (json.loads((tmp_path / f"hypotheses{r}.jsonl").read_text()) for r in (0, 1))
-    assert first[:8] == second[:8] and first[8:] != second[8:]
+    # The greedy translation comes first.
+    assert first[0] == second[0] and first[1:] != second[1:]
+    alone = (tmp_path / "alone/hypotheses0.jsonl").read_text().splitlines()
+    assert [*map(json.loads, alone)] == [first, second]
 
 
 @pytest.mark.parametrize("job", ["scst", "matcher", "linked"])

@@ -21,6 +21,7 @@ from omegaconf import OmegaConf
 
 from tests import toy
 from tests.commands import run
+from tests.decoding.helpers import unpadded
 from tests.models.test_checkpoint import RunsCode
 from tests.training.test_distributed import on_two_ranks
 from tests.training.trainers import SCST, TRANSLATION, trainer_for
@@ -215,7 +216,8 @@ def test_mbart_task_trains_on_rewards(toy_data):
     trainer = trainer_for(toy_data, *mbart, "-t", "de", *SCST, "--xe-weight", 1)
     sample, dictionary = toy.batch(trainer.task, range(4)), trainer.task.tgt_dict
     assert {dictionary[row[0]] for row in sample["net_input"]["prev_output_tokens"]} == {"[de]"}
-    assert {row[-1] for row in trainer.criterion._read(sample).references} == {dictionary.eos()}
+    references = unpadded(trainer.criterion._read(sample).references)
+    assert {row[-1] for row in references} == {dictionary.eos()}
     log = trainer.train_step([sample])
     assert 0 < log["xe"] < math.inf and log["sample_size"] == 4
 

@@ -57,7 +57,6 @@ def test_a_foreign_last_checkpoint_does_not_replace_the_start(toy_data, toy_tran
     ("options", "message"),
     [
         (["--bf16"], "TPU mode"),
-        (["--xe-weight", 1, "--checkpoint-activations", "--distributed-world-size", 2], "legacy"),
         (["--ddp-backend", "fully_sharded"], "fully_sharded"),
         (["--scst-baseline", "leave-one-out"], "--scst-samples 2"),
         (["--scst-baseline", "mean"], "one of greedy, leave-one-out"),

@@ -1,7 +1,6 @@
 """The options of every command that decodes or reads videos."""
 
 import argparse
-import dataclasses
 import math
 import os
 from collections.abc import Callable
@@ -26,6 +25,13 @@ _SEARCH_HELP = {
 }
 
 
+class _NoGraphs(argparse.Action):
+    def __call__(self, *_: Any, **__: Any) -> None:
+        from vmt_fairseq.engine.graphs import GRAPHS
+
+        GRAPHS.enabled = False
+
+
 def add_model_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
     """`optional` is for a command that can also work on another system's files."""
     parser.add_argument(
@@ -43,6 +49,9 @@ def add_model_options(parser: argparse.ArgumentParser, *, optional: bool = False
         help="a checkpoint, or several for an ensemble",
     )
     parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
+    parser.add_argument(
+        "--no-cuda-graphs", action=_NoGraphs, nargs=0, help="start a GPU's kernels one by one"
+    )
     add_chance_option(parser)
 
 
@@ -57,12 +66,13 @@ def add_chance_option(parser: argparse.ArgumentParser) -> None:
 def add_decoding_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
     add_model_options(parser, optional=optional)
     group = parser.add_argument_group("decoding")
-    for field in dataclasses.fields(Search):
+    for name, kind in Search.types().items():
+        default = getattr(Search, name)
         group.add_argument(
-            f"--{field.name.replace('_', '-')}",
-            type=field.type,
+            f"--{name.replace('_', '-')}",
+            type=kind,
             metavar="N",
-            help=f"{_SEARCH_HELP[field.name]} (default: {field.default})",
+            help=f"{_SEARCH_HELP[name]} (default: {default or 'what suits the device'})",
         )
 
 

@@ -9,27 +9,9 @@ from torch import Tensor
 
 from vmt_fairseq.data.text.detokenizer import is_language_tag
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.rl.sentences import Sentences
 
-Tokens = tuple[int, ...]
 Detokenize = Callable[[Iterable[int]], str]
-
-
-@dataclass(frozen=True)
-class Sentences:
-    """A batch's sentences, on the CPU. The lists are aligned."""
-
-    ids: list[int]
-    #: (sentences, length): the decoder's start token, then any forced ones.
-    prompt: Tensor
-    #: Each target after the forced tokens, with its end mark.
-    references: list[Tokens]
-    #: Empty where a sentence has no translation.
-    reference_texts: list[str]
-    #: Empty, and None, where the source is not text.
-    sources: list[Tokens]
-    source_texts: list[str] | None
-    #: The number of tokens to expect: the reference's or, without one, the source's.
-    lengths: list[int]
 
 
 @dataclass(frozen=True)
@@ -46,40 +28,46 @@ class BatchReader:
         parts += [inputs["src_tokens"]] if self.source_text else []
         # Joined, so that the host waits for a GPU once.
         joined = torch.cat([part.to(sample["target"]) for part in parts], dim=1).cpu()
-        ids, *padded = (part.tolist() for part in joined.split([p.size(1) for p in parts], dim=1))
-        previous, targets, *sources = (
-            [tuple(token for token in row if token != pad) for row in rows] for rows in padded
-        )
+        ids, *padded = joined.split([part.size(1) for part in parts], dim=1)
+        previous, targets, *sources = (_padded_on_the_right(rows, pad) for rows in padded)
 
         forced = self._forced(targets)
-        references = [self._up_to_end(target[forced:]) for target in targets]
-        texts = [self.reference_text(tokens) for tokens in references]
+        references = self._up_to_end(targets[:, forced:])
+        texts = [*map(self.reference_text, references.tolist())]
         if not sources and not all(texts):
-            raise InputError(f"the target of example {ids[texts.index('')][0]} is blank.")
-        rows = zip(references, texts, sources[0] if sources else references, strict=True)
+            raise InputError(f"the target of example {int(ids[texts.index('')])} is blank.")
+        translated = torch.tensor([*map(bool, texts)])
+        lengths = references.ne(pad).sum(dim=1)
+        if sources:
+            lengths = lengths.where(translated, sources[0].ne(pad).sum(dim=1))
         return Sentences(
-            ids=[number for [number] in ids],
+            ids=ids[:, 0].tolist(),
             # A task may put a language tag in place of the usual start.
-            prompt=torch.tensor(
-                [p[:1] + t[:forced] for p, t in zip(previous, targets, strict=True)]
-            ),
+            prompt=torch.cat([previous[:, :1], targets[:, :forced]], dim=1),
             references=references,
             reference_texts=texts,
-            sources=sources[0] if sources else [],
-            source_texts=[*map(self.source_text, sources[0])] if self.source_text else None,
-            lengths=[len(reference if text else source) for reference, text, source in rows],
+            translated=translated,
+            sources=sources[0] if sources else None,
+            source_texts=[*map(self.source_text, sources[0].tolist())]
+            if self.source_text
+            else None,
+            lengths=lengths,
         )
 
-    def _up_to_end(self, tokens: Tokens) -> Tokens:
+    def _up_to_end(self, tokens: Tensor) -> Tensor:
         """Samples stop at the end mark, but mBART's targets have a language tag after it."""
-        end = self.dictionary.eos()
-        return tokens[: tokens.index(end) + 1] if end in tokens else tokens
+        ends = tokens.eq(self.dictionary.eos()).long()
+        return tokens.masked_fill(ends.cumsum(dim=1) > ends, self.dictionary.pad())
 
-    def _forced(self, targets: list[Tokens]) -> int:
+    def _forced(self, targets: Tensor) -> int:
         forced = self.prefix_size
         if forced is None:
-            firsts = {self.dictionary[target[0]] for target in targets}
+            firsts = map(self.dictionary.__getitem__, set(targets[:, 0].tolist()))
             forced = int(all(first == "<s>" or is_language_tag(first) for first in firsts))
-        if min(map(len, targets)) <= forced:
+        if targets.ne(self.dictionary.pad()).sum(dim=1).min() <= forced:
             raise InputError(f"a target has no tokens after --ignore-prefix-size {forced}.")
         return forced
+
+
+def _padded_on_the_right(rows: Tensor, pad: int) -> Tensor:
+    return rows.gather(1, rows.eq(pad).argsort(dim=1, stable=True))

@@ -11,10 +11,9 @@ from vmt_fairseq.errors import InputError
 from vmt_fairseq.rl.rewards import parse_weights
 from vmt_fairseq.rl.text_rewards import SMOOTHINGS
 from vmt_fairseq.training.chance_check import ChanceCheckConfig
+from vmt_fairseq.training.engine_choice import CudaGraphsConfig
 from vmt_fairseq.training.options import check_choice
 from vmt_fairseq.training.target_text import TargetTextConfig
-
-_TORCH_DDP = ("pytorch_ddp", "c10d")
 
 
 def _option(default: Any, description: str) -> Any:
@@ -22,7 +21,7 @@ def _option(default: Any, description: str) -> Any:
 
 
 @dataclass
-class ScstConfig(TargetTextConfig, ChanceCheckConfig):
+class ScstConfig(TargetTextConfig, ChanceCheckConfig, CudaGraphsConfig):
     matcher_path: Optional[str] = _option(
         None, "a matcher's checkpoint, or a SigLIP or CLIP model's folder or hub name"
     )
@@ -102,12 +101,6 @@ def check_run(run: Any, cfg: ScstConfig) -> None:
     if issubclass(model_class, FairseqEncoderModel | FairseqLanguageModel):
         raise InputError(f"multimodal_scst needs an encoder and a decoder, and {arch} lacks one.")
     backend = run.distributed_training.ddp_backend
-    torch_ddp = run.distributed_training.distributed_world_size > 1 and backend in _TORCH_DDP
-    if torch_ddp and cfg.xe_weight and getattr(run.model, "checkpoint_activations", False):
-        raise InputError(
-            "--xe-weight passes through the decoder twice, which torch's data-parallel wrapper "
-            "cannot combine with --checkpoint-activations. Pass --ddp-backend legacy_ddp."
-        )
     if backend == "fully_sharded":
         raise InputError(
             "multimodal_scst cannot run with --ddp-backend fully_sharded: workers decode for "

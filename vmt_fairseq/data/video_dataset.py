@@ -97,6 +97,10 @@ class VideoBatch:
         of_sentence = [index.get(video) for video in sentence_videos]
         return cls(list(videos), features, torch.tensor(counts, dtype=torch.long), of_sentence)
 
+    def select(self, sentences: Sequence[int]) -> "VideoBatch":
+        """The batch of these sentences only, in this order."""
+        return replace(self, of_sentence=[self.of_sentence[each] for each in sentences])
+
     def pin_memory(self) -> "VideoBatch":
         """torch's loader calls this on a thread of its own, for each place that holds the batch."""
         return self._pinned
@@ -115,6 +119,17 @@ class VideoBatch:
         features = F.pad(upload(self.features, device), (0, 0, 0, least, 0, 1))
         real = torch.arange(features.size(1)) < F.pad(self.segment_counts, (0, 1))[rows, None]
         return features[upload(rows, device)], upload(real, device)
+
+
+def select_sentences(entries: dict[str, Any], rows: list[int]) -> dict[str, Any]:
+    """These rows of each tensor and video among `entries`, such as a batch's `net_input`."""
+
+    def select(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.index_select(0, upload(rows, value.device))
+        return value.select(rows) if isinstance(value, VideoBatch) else value
+
+    return {name: select(value) for name, value in entries.items()}
 
 
 class _Renumbered(BaseWrapperDataset):

@@ -8,19 +8,20 @@ from typing import Any, TypeVar
 
 import torch
 from fairseq.data import Dictionary
-from fairseq.models.transformer import TransformerEncoderBase
 from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor
 from tqdm import tqdm
 
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.data.video_dataset import VideoBatch
-from vmt_fairseq.decoding.batch_memory import sentences_that_fit
+from vmt_fairseq.decoding.batch_size import sentences_in_a_batch
 from vmt_fairseq.decoding.ensembles import inputs_for, reads_video, without_unread_video
 from vmt_fairseq.decoding.generator import FastGenerator, accelerated
-from vmt_fairseq.decoding.hypotheses import Found
+from vmt_fairseq.decoding.hypotheses import BeamHypothesis
 from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.decoding.threads import is_large, side_by_side, workers_on
+from vmt_fairseq.engine.engine import DirectTransformer, Engine
+from vmt_fairseq.engine.teacher_forcing import TeacherForcing
 
 Result = TypeVar("Result")
 Rows = Sequence[Sequence[int]]
@@ -53,7 +54,7 @@ def search_all(
     count: int = 1,
     prompt: Prompt = _NO_PROMPT,
     videos: VideosOf | None = None,
-) -> list[list[Found]]:
+) -> list[list[BeamHypothesis]]:
     """The `count` best translations of each source, best first."""
     fairseqs = SequenceGenerator(
         without_unread_video(models),
@@ -69,13 +70,13 @@ def search_all(
         _Batcher(models, sources, videos),
     )
     fast = isinstance(generator, FastGenerator)
-    decoders = generator.decoders() if fast else None
+    transformers = generator.transformers() if fast else None
 
-    def run(batch: list[int]) -> list[list[Found]]:
+    def run(batch: list[int]) -> list[list[BeamHypothesis]]:
         inputs = batcher.inputs(batch)
         forced = batcher.padded([prompt.forced] * len(batch), 0) if prompt.forced else None
         if fast:
-            return generator.search(decoders, inputs, forced, prompt.start)
+            return generator.search(inputs, forced, prompt.start, transformers)
         beams = generator.generate(
             models, {"net_input": inputs}, prefix_tokens=forced, bos_token=prompt.start
         )
@@ -83,8 +84,8 @@ def search_all(
         limit = min(limit, generator.max_len - 1)
         return [[_from_fairseq(one, limit) for one in beam[:count]] for beam in beams]
 
-    # fairseq takes the length limit from a batch's padded width.
-    batches = batcher.batches(search, may_pad=fast)
+    # Only ours gets padded batches, since fairseq takes the length limit from a batch's width.
+    batches = batcher.batches(search, fast_search=fast)
     # A few batches would keep the workers unevenly busy, so the search then divides each one.
     many = fast and len(batches) >= _BATCHES_FOR_A_WORKER * workers_on(batcher.device)
     many = many and not is_large(models)
@@ -107,23 +108,38 @@ def score_all(
     end = dictionary.eos() if prompt.end is None else prompt.end
     given = [end if prompt.start is None else prompt.start, *prompt.forced]
     batcher = _Batcher(models, sources, videos)
+    transformers = [
+        None if each.obstacle else each.transformer() for each in map(Engine.of, models)
+    ]
 
     def run(batch: list[int]) -> list[float]:
         inputs = batcher.inputs(batch)
         # Filled with a real token: nothing earlier sees it, and no padding mask is needed.
         rows = batcher.padded([[*given, *targets[index]] for index in batch], end)
-        members = []
-        for model in models:
-            encoded = model.encoder.forward_torchscript(inputs_for(model, inputs))
-            output = model.decoder(rows[:, :-1], encoder_out=encoded)
-            log_probs = model.get_normalized_probs(output, log_probs=True, sample=None)
-            members.append(log_probs.gather(2, rows[:, 1:, None])[:, len(prompt.forced) :, 0])
+        members = [
+            _target_log_probs(model, transformer, inputs, rows)[:, len(prompt.forced) :]
+            for model, transformer in zip(models, transformers, strict=True)
+        ]
         pooled = (torch.stack(members).logsumexp(dim=0) - math.log(len(models))).double().cpu()
         return [row[: len(targets[i])].mean().item() for i, row in zip(batch, pooled, strict=True)]
 
     # Padding would change the last digits, and the probes count equal scores as ties.
-    batches = batcher.batches(search, may_pad=False)
+    batches = batcher.batches(search, fast_search=False)
     return _in_order(batches, map(run, batches), "scoring")
+
+
+def _target_log_probs(
+    model: Any, transformer: DirectTransformer | None, inputs: dict[str, Any], rows: Tensor
+) -> Tensor:
+    """The log-probability of each token of `rows` but the first."""
+    previous, targets = rows[:, :-1], rows[:, 1:]
+    if transformer:
+        source = transformer.encode(Engine.of(model).sources(inputs))
+        return TeacherForcing(transformer.decoder, source, previous).log_probs(targets)
+    encoded = model.encoder.forward_torchscript(inputs_for(model, inputs))
+    output = model.decoder(previous, encoder_out=encoded)
+    log_probs = model.get_normalized_probs(output, log_probs=True, sample=None)
+    return log_probs.gather(2, targets[:, :, None])[:, :, 0]
 
 
 class _Batcher:
@@ -132,22 +148,19 @@ class _Batcher:
         self._videos = videos if any(map(reads_video, models)) else None
         self.device = next(models[0].parameters()).device
 
-    def batches(self, search: Search, *, may_pad: bool) -> list[list[int]]:
+    def batches(self, search: Search, *, fast_search: bool) -> list[list[int]]:
         """Indices of the sources. The longest come first, to run out of memory early if at all."""
-        # Other encoders may compute something else when there is padding.
-        may_pad &= all(isinstance(each.encoder, TransformerEncoderBase) for each in self._models)
         lengths = [len(source) for source in self._sources]
         order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
         groups = (
-            [order] if may_pad else [[*same] for _, same in groupby(order, lengths.__getitem__)]
+            [order] if fast_search else [[*same] for _, same in groupby(order, lengths.__getitem__)]
         )
         batches = []
         for group in groups:
             start = 0
             while start < len(group):
                 longest = lengths[group[start]]
-                fitting = sentences_that_fit(self._models, search.beam, longest)
-                size = max(1, min(search.batch_size, search.max_tokens // longest, fitting))
+                size = sentences_in_a_batch(self._models, search, longest, fast_search=fast_search)
                 batches.append(group[start : start + size])
                 start += size
         return batches
@@ -177,6 +190,6 @@ def _in_order(
     return [by_index[index] for index in range(total)]
 
 
-def _from_fairseq(hypothesis: dict[str, Tensor], limit: int) -> Found:
+def _from_fairseq(hypothesis: dict[str, Tensor], limit: int) -> BeamHypothesis:
     tokens, scores = hypothesis["tokens"].tolist(), hypothesis["positional_scores"].tolist()
-    return Found(tokens, scores, hypothesis["score"].item(), len(tokens) > limit)
+    return BeamHypothesis(tokens, scores, hypothesis["score"].item(), len(tokens) > limit)

@@ -1,107 +1,82 @@
-"""fairseq's beam search, on the direct decoder. It finds the same hypotheses and scores."""
+"""fairseq's beam search, on the engine. It finds the same hypotheses and scores."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import torch
 from torch import Tensor
 
-from vmt_fairseq.decoding.cached_decoding import CachedDecoding
 from vmt_fairseq.decoding.choice import best_continuations
-from vmt_fairseq.decoding.hypotheses import Found, SearchTree
-
-# On a GPU, asking which sentences have ended is the search's only wait.
-_STEPS_BETWEEN_CHECKS = 4
-# New shapes need a new CUDA graph, which pays only if this many hypotheses go.
-_FEWEST_TO_DROP = 512
+from vmt_fairseq.decoding.hypotheses import BeamRules, history_entry
+from vmt_fairseq.engine.stepwise import CachedDecoding
 
 
-@dataclass(frozen=True)
-class BeamRules:
-    width: int
-    #: How many hypotheses of each sentence are wanted.
-    count: int
-    lenpen: float
-    #: A translation has at least this many tokens before its end mark.
-    min_length: int
-    eos: int
-    pad: int
-    vocabulary_size: int
+class Beams:
+    """An ensemble's search, which has read its prompt and made its first choice.
 
-
-def beam_search(
-    decodings: Sequence[CachedDecoding],
-    prompt: Tensor,
-    limits: Tensor,
-    steps: int,
-    rules: BeamRules,
-) -> list[list[Found]]:
-    """The best translations of each row by an ensemble, best first.
-
-    `prompt` is (rows, length): the decoder's start token, then any forced ones. `limits` has the
-    most tokens that may precede each row's end mark, and is below `steps`.
+    `prompt` is (sentences, length): the decoder's start token, then any forced ones. `limits` has
+    the most tokens that may precede each sentence's end mark, and is below `steps`.
+    Tensors have a row for each sentence in the search, and a column for each of its beams.
     """
-    beams = _Beams(decodings, prompt, limits, rules)
-    for step in range(steps):
-        beams.advance(step)
-        if not prompt.is_cuda or (step + 1) % _STEPS_BETWEEN_CHECKS == 0:
-            beams.drop_finished()
-        if not beams.unfinished:
-            break
-    return beams.tree.best(limits, width=rules.width, count=rules.count, lenpen=rules.lenpen)
-
-
-class _Beams:
-    """Tensors have a row for each unfinished sentence, and a column for each of its beams."""
 
     def __init__(
-        self, decodings: Sequence[CachedDecoding], prompt: Tensor, limits: Tensor, rules: BeamRules
+        self,
+        decodings: Sequence[CachedDecoding],
+        prompt: Tensor,
+        limits: Tensor,
+        steps: int,
+        rules: BeamRules,
     ) -> None:
-        self._decodings, self._rules = decodings, rules
-        self._forced, self._limits = prompt[:, 1:], limits[:, None]
-        self._sentences = torch.arange(len(prompt), device=prompt.device)[:, None]
+        self._decodings, self._rules, self._limits = decodings, rules, limits[:, None]
+        self._sentences = torch.arange(len(prompt), device=prompt.device)
+        self._step = prompt.new_zeros(1)
+        self._ended = torch.zeros_like(self._limits)
+        self._best = prompt.new_full((len(prompt), rules.count), -torch.inf, dtype=torch.float32)
+        self.finished = torch.zeros_like(self._sentences, dtype=torch.bool)
+        nothing = torch.zeros_like(self._best[:, :1])
+        blank = history_entry(nothing, nothing, nothing, nothing - torch.inf, rules.width)
+        self.output = blank.repeat(steps, 1, 1, 1)
+
         # A sentence has one beam until its first free choice.
-        self._tokens, self._parents = prompt[:, :1], torch.full_like(self._sentences, -1)
-        self._scores = torch.zeros_like(self._sentences, dtype=torch.float32)
-        self._ended = torch.zeros_like(self._sentences)
-        self._best = self._scores.new_full((len(prompt), rules.count), -torch.inf)
-        self._done = torch.zeros_like(self._sentences, dtype=torch.bool)
-        self.tree = SearchTree(rules.eos)
+        self._tokens, self._scores = prompt[:, :1], nothing
+        for step, forced in enumerate(prompt.T[1:, :, None]):
+            scores = self._scores + self._log_probs(step + 1)[:, 0].gather(1, forced)
+            self._record(history_entry(forced, nothing, scores, nothing - torch.inf, rules.width))
+            self._tokens, self._scores = forced, scores
+        self._tokens, self._scores = self._next_beams(prompt.size(1))
 
-    @property
-    def unfinished(self) -> int:
-        return len(self._sentences)
+    def advance(self, horizon: int) -> None:
+        tokens, scores = self._next_beams(horizon)
+        self._tokens.copy_(tokens)
+        self._scores.copy_(scores)
 
-    def advance(self, step: int) -> None:
-        """Add a token to every beam. Reads nothing back from the device."""
-        log_probs = self._log_probs()
-        if step < self._forced.size(1):
-            tokens = self._forced[:, step, None]
-            scores = self._scores + log_probs[:, 0].gather(1, tokens)
-            origins, endings = torch.zeros_like(tokens), torch.full_like(scores, -torch.inf)
-        else:
-            scores, origins, tokens, endings = self._choose(log_probs, step)
-        nodes = self.tree.add(self._sentences, self._parents, self._tokens, self._scores, endings)
-        self._tokens, self._parents, self._scores = tokens, nodes.gather(1, origins), scores
+    def _next_beams(self, horizon: int) -> tuple[Tensor, Tensor]:
+        scores, origins, tokens, endings = self._choose(self._log_probs(horizon))
+        self._record(history_entry(tokens, origins, scores, endings, self._rules.width))
         for decoding in self._decodings:
             decoding.branch(origins)
+        return tokens, scores
 
-    def _log_probs(self) -> Tensor:
+    def _record(self, entry: Tensor) -> None:
+        places = self._sentences.add(self._step, alpha=self.output.size(1))
+        self.output.flatten(0, 1).index_copy_(0, places, entry)
+        self._step.add_(1)
+
+    def _log_probs(self, horizon: int) -> Tensor:
         """(sentences, beams, padded vocabulary), of the members' mean probability."""
         tokens = self._tokens.flatten()
-        total = reduce(torch.logaddexp, (_log_softmax(one.step(tokens)) for one in self._decodings))
+        members = (_log_softmax(each.step(tokens, horizon)) for each in self._decodings)
+        total = reduce(torch.logaddexp, members)
         if len(self._decodings) > 1:
             total -= math.log(len(self._decodings))
         return total.unflatten(0, self._tokens.shape)
 
-    def _choose(self, log_probs: Tensor, step: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _choose(self, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The next beams' scores, origins and tokens; and each old beam's score, if it ends."""
-        rules = self._rules
+        rules, step = self._rules, self._step
         endings = self._scores + log_probs[..., rules.eos]
-        if step < rules.min_length:
-            endings.fill_(-torch.inf)
+        endings.masked_fill_(step < rules.min_length, -torch.inf)
         log_probs[..., rules.eos].fill_(-torch.inf)
         log_probs[..., rules.pad].fill_(-torch.inf)
         scores, origins, tokens = best_continuations(log_probs, self._scores, rules.width)
@@ -111,31 +86,29 @@ class _Beams:
         endings.masked_fill_(endings < moves[:, -1:], -torch.inf)
 
         self._ended += (endings > -torch.inf).sum(dim=1, keepdim=True)
-        normalized = endings / (step + 1) ** rules.lenpen
-        self._best = torch.cat([self._best, normalized], dim=1).topk(rules.count).values
+        length, lenpen = step + 1.0, float(rules.lenpen)
+        candidates = torch.cat([self._best, endings / length**lenpen], dim=1)
+        self._best.copy_(candidates.topk(rules.count).values)
         # A beam's log-probability can only fall, so the kindest length bounds its final score.
-        kindest = self._limits + 1 if rules.lenpen > 0 else step + 2
-        can_win = scores[:, :1] / kindest**rules.lenpen > self._best[:, -1:]
-        self._done = (self._ended >= rules.width) | ~can_win
-        scores.masked_fill_(self._done, -torch.inf)
+        kindest = self._limits + 1.0 if lenpen > 0 else length + 1
+        can_win = scores[:, :1] / kindest**lenpen > self._best[:, -1:]
+        done = (self._ended >= rules.width) | ~can_win
+        self.finished.copy_(done[:, 0])
+        scores.masked_fill_(done, -torch.inf)
         # With fewer real moves than beams, a dead one may point past the vocabulary.
         return scores, origins, tokens.clamp_(max=rules.vocabulary_size - 1), endings
 
     def drop_finished(self) -> None:
-        rows = (~self._done[:, 0]).nonzero()[:, 0]
-        least = _FEWEST_TO_DROP if rows.is_cuda and len(rows) else 1
-        if (self.unfinished - len(rows)) * self._rules.width < least:
-            return
-        if not rows.is_cuda:
-            # Filling the gaps from the end moves the fewest rows of the caches.
-            gaps = self._done[: len(rows), 0].nonzero()[:, 0]
-            rows = torch.arange(len(rows)).index_copy_(0, gaps, rows[len(rows) - len(gaps) :])
-        for decoding in self._decodings if len(rows) else ():
+        rows = (~self.finished).nonzero()[:, 0]
+        # Filling the gaps from the end moves the fewest rows of the caches.
+        gaps = self.finished[: len(rows)].nonzero()[:, 0]
+        rows = torch.arange(len(rows)).index_copy_(0, gaps, rows[len(rows) - len(gaps) :])
+        for decoding in self._decodings:
             decoding.keep(rows)
-        self._forced, self._limits = self._forced[rows], self._limits[rows]
-        self._sentences, self._parents = self._sentences[rows], self._parents[rows]
+        self._limits, self._sentences = self._limits[rows], self._sentences[rows]
         self._tokens, self._scores = self._tokens[rows], self._scores[rows]
-        self._ended, self._best, self._done = self._ended[rows], self._best[rows], self._done[rows]
+        self._ended, self._best = self._ended[rows], self._best[rows]
+        self.finished = self.finished[rows]
 
 
 def _log_softmax(logits: Tensor) -> Tensor:

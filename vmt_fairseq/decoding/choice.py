@@ -7,12 +7,7 @@ sums and maxima are vectorised, while `argmax`, `topk`, `cumsum` and `multinomia
 import torch
 from torch import Tensor
 
-#: Logits come padded with -inf to a multiple of this.
-BLOCK = 64
-
-
-def padded_size(vocabulary_size: int) -> int:
-    return -(-vocabulary_size // BLOCK) * BLOCK
+from vmt_fairseq.engine.shapes import BLOCK
 
 
 def _block_of(blocks: Tensor, index: Tensor) -> Tensor:

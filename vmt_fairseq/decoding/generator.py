@@ -10,21 +10,26 @@ from fairseq.search import BeamSearch
 from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor
 
-from vmt_fairseq.decoding.beam import BeamRules, beam_search
-from vmt_fairseq.decoding.cached_decoding import CachedDecoding
-from vmt_fairseq.decoding.choice import BLOCK
-from vmt_fairseq.decoding.direct_decoder import DirectDecoder
-from vmt_fairseq.decoding.ensembles import inputs_for
-from vmt_fairseq.decoding.fast_path import obstacle
-from vmt_fairseq.decoding.hypotheses import Found
-from vmt_fairseq.decoding.projected_source import ProjectedSource
+from vmt_fairseq.data.devices import upload
+from vmt_fairseq.decoding.batch_size import CPU_HYPOTHESES
+from vmt_fairseq.decoding.beam import Beams
+from vmt_fairseq.decoding.hypotheses import BeamHypothesis, BeamRules, best_hypotheses
+from vmt_fairseq.decoding.loop import decode_dropping_rows, decode_fixed_shapes
 from vmt_fairseq.decoding.threads import is_large, side_by_side, workers_on
+from vmt_fairseq.engine.decoder import ProjectedSource
+from vmt_fairseq.engine.encoder import Sources
+from vmt_fairseq.engine.engine import DirectTransformer, Engine
+from vmt_fairseq.engine.shapes import BLOCK, aligned, padded_to
+from vmt_fairseq.engine.stepwise import CachedDecoding
 
 logger = logging.getLogger(__name__)
 
-# On a CPU, a step on more hypotheses than this is no faster for each, and takes more memory.
-_CPU_HYPOTHESES = 640
+#: The best translations of each sentence, best first.
+Results = list[list[BeamHypothesis]]
+
 _FEWEST_FOR_A_WORKER = 8
+# With fewer hypotheses than this, a GPU's step is hardly faster without the finished ones.
+_MANY_HYPOTHESES = 512
 
 
 def accelerated(generator: Any, models: Sequence[Any], *, nbest: int = 1) -> Any:
@@ -56,7 +61,7 @@ def _obstacle(generator: Any, models: Sequence[Any]) -> str | None:
     for option, used in lacking.items():
         if used:
             return f"ours has no {option}"
-    return next(filter(None, map(obstacle, models)), None)
+    return next(filter(None, (Engine.of(model).obstacle for model in models)), None)
 
 
 class FastGenerator:
@@ -68,6 +73,7 @@ class FastGenerator:
 
     def __init__(self, generator: SequenceGenerator, models: Sequence[Any], nbest: int) -> None:
         self._generator, self._models = generator, models
+        self._engines = [Engine.of(model) for model in models]
         # fairseq-generate reads these two.
         self.eos = generator.eos
         self.symbols_to_strip_from_output = generator.symbols_to_strip_from_output
@@ -99,49 +105,104 @@ class FastGenerator:
                 constraints=constraints,
                 bos_token=bos_token,
             )
-        found = self.search(self.decoders(), sample["net_input"], prefix_tokens, bos_token)
+        found = self.search(sample["net_input"], prefix_tokens, bos_token)
         return [[_as_fairseq_gives_it(one) for one in beam] for beam in found]
 
     @torch.inference_mode()
-    def decoders(self) -> list[DirectDecoder]:
-        """Good for any number of searches, until the weights change."""
-        return [DirectDecoder(model.decoder) for model in self._models]
+    def transformers(self) -> list[DirectTransformer] | None:
+        """What a CPU can use for any number of searches, until the weights change."""
+        if self._engines[0].fixed_shapes:
+            return None
+        return [engine.transformer() for engine in self._engines]
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def search(
         self,
-        decoders: Sequence[DirectDecoder],
         net_input: dict[str, Any],
         forced: Tensor | None,
         start: int | None,
-    ) -> list[list[Found]]:
-        lengths, rules = net_input["src_lengths"], self._rules
+        transformers: list[DirectTransformer] | None = None,
+    ) -> Results:
+        lengths = net_input["src_lengths"]
         prompt = lengths.new_full((len(lengths), 1), self.eos if start is None else start).long()
         prompt = prompt if forced is None else torch.cat([prompt, forced], dim=1)
+        sources = [engine.sources(net_input) for engine in self._engines]
         limits = self._limits(lengths, prompt)
-        steps = int(self._limits(torch.tensor(net_input["src_tokens"].size(1)), prompt)) + 1
-        sources = []
-        for model, decoder in zip(self._models, decoders, strict=True):
-            # An encoder may keep a tensor for later, and training cannot use one of this mode.
-            with torch.inference_mode(False), torch.no_grad():
-                encoded = model.encoder.forward_torchscript(inputs_for(model, net_input))
-            sources.append(ProjectedSource.of(encoded, decoder))
+        transformers = transformers or self.transformers()
+        if transformers is None:
+            return self._search_on_gpu(sources, prompt, limits)
+        return self._search_on_cpu(transformers, sources, prompt, limits)
+
+    @torch.inference_mode()
+    def _search_on_cpu(
+        self,
+        transformers: list[DirectTransformer],
+        sources: list[Sources],
+        prompt: Tensor,
+        limits: Tensor,
+    ) -> Results:
+        steps, encoded = self._steps(sources, prompt), _encode(transformers, sources)
 
         @torch.inference_mode()
-        def search_part(rows: Tensor) -> list[list[Found]]:
-            decodings = [
-                CachedDecoding(
-                    decoder, source, rows, steps=steps, width=rules.width, fixed_shapes=rows.is_cuda
-                )
-                for decoder, source in zip(decoders, sources, strict=True)
-            ]
-            return beam_search(decodings, prompt[rows], limits[rows], steps, rules)
+        def search_part(rows: Tensor) -> Results:
+            beams = self._begin(transformers, encoded, rows, prompt[rows], limits[rows], steps)
+            history = decode_dropping_rows(beams, range(prompt.size(1), steps))
+            return best_hypotheses(history, limits[rows], self._rules)
 
         # Rows are dealt out in turn, since a batch is sorted by length.
-        count, rows = self._count_parts(prompt), torch.arange(len(prompt), device=prompt.device)
+        count, rows = self._count_parts(len(prompt)), torch.arange(len(prompt))
         dealt = [rows[first::count] for first in range(count)]
         parts = list(side_by_side(search_part, dealt, prompt.device))
         return [parts[row % count][row // count] for row in range(len(prompt))]
+
+    def _search_on_gpu(self, sources: list[Sources], prompt: Tensor, limits: Tensor) -> Results:
+        engines, rules, count = self._engines, self._rules, len(prompt)
+        padded = [engine.bucketed(each) for engine, each in zip(engines, sources, strict=True)]
+        steps, rows = aligned(self._steps(padded, prompt)), len(padded[0].tokens)
+
+        def begin(sources: list[Sources], prompt: Tensor, limits: Tensor) -> Beams:
+            transformers = [engine.transformer() for engine in engines]
+            everything = torch.arange(rows, device=prompt.device)
+            encoded = _encode(transformers, sources)
+            return self._begin(transformers, encoded, everything, prompt, limits, steps)
+
+        finished, history = decode_fixed_shapes(
+            begin,
+            # The added sentences have a limit of zero, which ends them at once.
+            (padded, padded_to(prompt, rows), padded_to(limits, rows)),
+            range(prompt.size(1), steps),
+            owner=engines[0],
+            key=(rules, *(engine.serial_number for engine in engines)),
+            stragglers=count // 8 if count * rules.width >= _MANY_HYPOTHESES else 0,
+        )
+        done, left = (mask.nonzero()[:, 0] for mask in (finished[:count], ~finished[:count]))
+        results = best_hypotheses(history[:, done], limits.cpu()[done], rules)
+        if len(left):
+            # A few long translations would hold the whole batch up, so they start again alone.
+            again = upload(left, prompt.device)
+            sources = [each.select(again) for each in sources]
+            results += self._search_on_gpu(sources, prompt[again], limits[again])
+        return [results[place] for place in torch.cat([done, left]).argsort().tolist()]
+
+    def _begin(
+        self,
+        transformers: list[DirectTransformer],
+        encoded: list[ProjectedSource],
+        rows: Tensor,
+        prompt: Tensor,
+        limits: Tensor,
+        steps: int,
+    ) -> Beams:
+        shape = {"steps": steps, "width": self._rules.width, "prompt_length": prompt.size(1)}
+        decodings = [
+            CachedDecoding(transformer.decoder, source, rows, **shape)
+            for transformer, source in zip(transformers, encoded, strict=True)
+        ]
+        return Beams(decodings, prompt, limits, steps, self._rules)
+
+    def _steps(self, sources: list[Sources], prompt: Tensor) -> int:
+        """As many as the longest possible source would need, with the end mark's."""
+        return int(self._limits(torch.tensor(sources[0].tokens.size(1)), prompt)) + 1
 
     def _limits(self, source_lengths: Tensor, prompt: Tensor) -> Tensor:
         generator = self._generator
@@ -149,12 +210,11 @@ class FastGenerator:
         least = max(generator.min_len, prompt.size(1) - 1)
         return limits.clamp(min=least).clamp(max=generator.max_len - 1)
 
-    def _count_parts(self, prompt: Tensor) -> int:
-        sentences, device = len(prompt), prompt.device
-        if device.type != "cpu" or is_large(self._models):
+    def _count_parts(self, sentences: int) -> int:
+        if is_large(self._models):
             return 1
-        workers = max(1, min(workers_on(device), sentences // _FEWEST_FOR_A_WORKER))
-        rounds = -(-sentences * self._rules.width // (_CPU_HYPOTHESES * workers))
+        workers = max(1, min(workers_on(torch.device("cpu")), sentences // _FEWEST_FOR_A_WORKER))
+        rounds = -(-sentences * self._rules.width // (CPU_HYPOTHESES * workers))
         return workers * rounds
 
     def _ends_early(self, prefix: Tensor | None) -> bool:
@@ -163,7 +223,11 @@ class FastGenerator:
         return bool(((prefix == self.eos) | (prefix == self._rules.pad)).any())
 
 
-def _as_fairseq_gives_it(found: Found) -> dict[str, Tensor]:
+def _encode(transformers: list[DirectTransformer], sources: list[Sources]) -> list[ProjectedSource]:
+    return [each.encode(given) for each, given in zip(transformers, sources, strict=True)]
+
+
+def _as_fairseq_gives_it(found: BeamHypothesis) -> dict[str, Tensor]:
     return {
         "tokens": torch.tensor(found.tokens),
         "score": torch.tensor(found.score),

@@ -1,16 +1,30 @@
 """What a beam search has tried, and reading its hypotheses back."""
 
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vmt_fairseq.engine.shapes import padded_to
 from vmt_fairseq.errors import InputError
 
 
-class Found(NamedTuple):
+@dataclass(frozen=True)
+class BeamRules:
+    width: int
+    #: How many hypotheses of each sentence are wanted.
+    count: int
+    lenpen: float
+    #: A translation has at least this many tokens before its end mark.
+    min_length: int
+    eos: int
+    pad: int
+    vocabulary_size: int
+
+
+class BeamHypothesis(NamedTuple):
     #: The forced tokens, the translation, and the end mark.
     tokens: list[int]
     #: The natural log-probability of each of them.
@@ -21,55 +35,56 @@ class Found(NamedTuple):
     cut_off: bool
 
 
-class SearchTree:
-    """A node for each beam at each step. It stays on the device until the search is over."""
+def history_entry(
+    tokens: Tensor, origins: Tensor, scores: Tensor, endings: Tensor, width: int
+) -> Tensor:
+    """One step of the search, as (sentences, 4, width) in float32, which holds any token exactly.
 
-    def __init__(self, eos: int) -> None:
-        self._eos, self._size = eos, 0
-        self._links: list[Tensor] = []
-        self._scores: list[Tensor] = []
+    The first three describe the new beams: each has a token, continues the old beam `origin`, and
+    has a score. `endings` has each old beam's score with the end mark, or -inf if it does not end.
+    """
+    parts = tokens, origins, scores, endings
+    full = [padded_to(part.float(), len(part), width, value=-torch.inf) for part in parts]
+    return torch.stack(full, dim=1)
 
-    def add(
-        self, sentences: Tensor, parents: Tensor, tokens: Tensor, scores: Tensor, endings: Tensor
-    ) -> Tensor:
-        """Record one step's (sentences, beams) nodes, and return their numbers.
 
-        `endings` has a node's score with the end mark after it, or -inf if it does not end.
-        """
-        self._links.append(torch.stack([sentences.expand_as(tokens), parents, tokens]).flatten(1))
-        self._scores.append(torch.stack([scores, endings]).flatten(1))
-        first, self._size = self._size, self._size + tokens.numel()
-        return torch.arange(first, self._size, device=tokens.device).view(tokens.shape)
+def best_hypotheses(
+    history: Tensor, limits: Tensor, rules: BeamRules
+) -> list[list[BeamHypothesis]]:
+    """Of the first `width` hypotheses that ended in each sentence, the `count` best.
 
-    def best(self, limits: Tensor, *, width: int, count: int, lenpen: float) -> list[list[Found]]:
-        """Of the first `width` hypotheses that ended in each sentence, the `count` best."""
-        sentences, parents, tokens = torch.cat(self._links, dim=1).cpu().numpy()
-        scores, endings = torch.cat(self._scores, dim=1).cpu().numpy()
-        lengths = np.repeat(np.arange(len(self._links)) + 1, [s.size(1) for s in self._links])
-        final = endings / (lengths ** float(lenpen)).astype(np.float32)
-        ended = np.flatnonzero(endings > -np.inf)
-        ended = ended[np.lexsort((-endings[ended], lengths[ended], sentences[ended]))]
-        starts = np.searchsorted(sentences[ended], np.arange(len(limits) + 1))
-        parent_of, token_of, score_of = parents.tolist(), tokens.tolist(), scores.tolist()
+    `history` is on the CPU, and has an entry for each step.
+    """
+    tokens, origins, scores, endings = history.permute(2, 0, 1, 3).numpy()
+    steps, sentences, beams = np.nonzero(endings > -np.inf)
+    if len(np.unique(sentences)) < len(limits):
+        raise InputError("the model's scores are NaN: it has diverged, or overflows.")
+    totals = endings[steps, sentences, beams]
+    final = totals / ((steps + 1) ** float(rules.lenpen)).astype(np.float32)
+    first = _leading(np.lexsort((-totals, steps, sentences)), sentences, rules.width)
+    best = _leading(first[np.lexsort((-final[first], sentences[first]))], sentences, rules.count)
+    steps, sentences, beams = steps[best], sentences[best], beams[best]
 
-        def read(leaf: int, limit: int) -> Found:
-            path, node = [], leaf
-            while parent_of[node] >= 0:
-                path.append(node)
-                node = parent_of[node]
-            path.reverse()
-            totals = [0.0, *(score_of[node] for node in path), float(endings[leaf])]
-            return Found(
-                tokens=[*(token_of[node] for node in path), self._eos],
-                token_scores=[after - before for before, after in pairwise(totals)],
-                score=float(final[leaf]),
-                cut_off=len(path) >= limit,
-            )
+    # All hypotheses walk back from their ends together.
+    paths = np.full((len(best), len(history)), rules.eos)
+    sums = np.repeat(totals[best, None].astype(np.float64), len(history), axis=1)
+    for step in reversed(range(steps.max(initial=0))):
+        rows = np.flatnonzero(steps > step)
+        nodes = step, sentences[rows], beams[rows]
+        paths[rows, step], sums[rows, step] = tokens[nodes], scores[nodes]
+        beams[rows] = origins[nodes]
 
-        found = []
-        for (start, end), limit in zip(pairwise(starts), limits.tolist(), strict=True):
-            if start == end:
-                raise InputError("the model's scores are NaN: it has diverged, or overflows.")
-            leaves = sorted(ended[start:end][:width].tolist(), key=lambda leaf: -final[leaf])
-            found.append([read(leaf, limit) for leaf in leaves[:count]])
-        return found
+    results: list[list[BeamHypothesis]] = [[] for _ in range(len(limits))]
+    cut_off, token_scores = steps >= limits.numpy()[sentences], np.diff(sums, axis=1, prepend=0)
+    columns = sentences, steps + 1, paths, token_scores, final[best], cut_off
+    for sentence, length, path, each_token, score, cut in zip(
+        *(column.tolist() for column in columns), strict=True
+    ):
+        results[sentence].append(BeamHypothesis(path[:length], each_token[:length], score, cut))
+    return results
+
+
+def _leading(order: np.ndarray, sentences: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` of each sentence, from indices that are sorted by sentence."""
+    in_order = sentences[order]
+    return order[np.arange(len(order)) - np.searchsorted(in_order, in_order) < count]

@@ -1,7 +1,8 @@
 """The settings of beam search. Importing this loads neither torch nor fairseq."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from vmt_fairseq.errors import InputError
 
@@ -15,12 +16,18 @@ class Search:
     #: A translation has at most a * n + b pieces, where the source has n with its end mark.
     max_len_a: float = 3
     max_len_b: int = 20
-    batch_size: int = 128
-    max_tokens: int = 4096
+    #: The most sentences and source pieces in a batch. By default the device decides.
+    batch_size: int | None = None
+    max_tokens: int | None = None
+
+    @classmethod
+    def types(cls) -> dict[str, Any]:
+        """The kind of number that each setting takes."""
+        return {each.name: float if each.type is float else int for each in fields(cls)}
 
     def __post_init__(self) -> None:
         for name in ("beam", "max_len_b", "batch_size", "max_tokens"):
-            if getattr(self, name) < 1:
+            if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"--{name.replace('_', '-')} must be 1 or more.")
         if self.beam > MAX_BEAM:
             raise InputError(f"--beam must be {MAX_BEAM} or less.")

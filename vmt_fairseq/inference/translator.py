@@ -320,7 +320,7 @@ class Translator:
 
 
 def _with_settings(search: Search, settings: dict[str, Any]) -> Search:
-    kinds: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Search)}
+    kinds = Search.types()
     if unknown := [name for name in settings if name not in kinds]:
         raise InputError(f"there is no option {unknown[0]}=. A search takes {', '.join(kinds)}.")
     numbers = {name: as_number(value, name, kinds[name]) for name, value in settings.items()}

@@ -15,7 +15,7 @@ from vmt_fairseq.data.devices import upload
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.text.form import TextForm, one_line, shows_moses
-from vmt_fairseq.decoding.attention import GPU_KERNELS
+from vmt_fairseq.engine.attention import GPU_KERNELS
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.dual_encoder import DualEncoder, Tokenized
 from vmt_fairseq.video.joint_space import JOINT_MODELS, check_joint_vectors

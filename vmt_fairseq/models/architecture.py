@@ -66,6 +66,15 @@ def _settings(model_cfg: Any) -> tuple[str, dict[str, Any]]:
     return arch, {name: getattr(args, name) for name in names if hasattr(args, name)}
 
 
+def layers_to_keep(option: Any) -> list[int]:
+    """fairseq holds --decoder-layers-to-keep now as a list, and now as text."""
+    return [
+        int(each)
+        for each in (option.split(",") if isinstance(option, str) else option or ())
+        if each != ""
+    ]
+
+
 def differences(saved_cfg: Any, current_cfg: Any) -> list[str]:
     """One line for each option under which the saved weights would compute something else."""
     (saved_arch, saved), (arch, current) = _settings(saved_cfg), _settings(current_cfg)
@@ -74,6 +83,14 @@ def differences(saved_cfg: Any, current_cfg: Any) -> list[str]:
     if not related or ("video_dim" in saved and "video_dim" not in current):
         return [f"--arch: {saved_arch} in the checkpoint, {arch} here"]
     lines = []
+    for stack in ("encoder", "decoder"):
+        option, count = f"{stack}_layers_to_keep", saved.get(f"{stack}_layers")
+        saved.pop(option, None)
+        if (kept := layers_to_keep(current.pop(option, None))) and count:
+            current[f"{stack}_layers"] = count
+            # A checkpoint that has just that many layers has been pruned already.
+            if max(kept) >= count != len(kept):
+                lines.append(f"--{stack}-layers-to-keep: the checkpoint has only {count} layers")
     for name in sorted(saved.keys() | current.keys()):
         before, now = saved.get(name), current.get(name)
         # An absent switch is off; any other absent option has a default that we cannot see.

@@ -15,6 +15,15 @@ from vmt_fairseq.models.pooling import standardized
 from vmt_fairseq.models.video_transformer import VideoTransformer, register_sizes
 
 
+def video_of(given: Any) -> VideoBatch:
+    if not isinstance(given, VideoBatch):
+        raise InputError(
+            "a fusion model reads the video, and was given none. "
+            "Use --task video_translation --video-features F.h5, or `vmt translate`."
+        )
+    return given
+
+
 class FusionEncoder(TransformerEncoder):
     """Its output has batch-first `video` entries, for a decoder that reads them."""
 
@@ -26,13 +35,8 @@ class FusionEncoder(TransformerEncoder):
         self.video_rule = RULES[args.fusion](args)
 
     def forward(self, src_tokens: Tensor, *args: Any, video: Any = None, **kwargs: Any) -> Encoded:
-        if not isinstance(video, VideoBatch):
-            raise InputError(
-                "a fusion model reads the video, and was given none. "
-                "Use --task video_translation --video-features F.h5, or `vmt translate`."
-            )
         encoded = super().forward(src_tokens, *args, **kwargs)
-        segments, real = video.by_sentence(src_tokens.device)
+        segments, real = video_of(video).by_sentence(src_tokens.device)
         segments = self.video_dropout(standardized(segments).to(self.embed_tokens.weight))
         return encoded | self.video_rule(encoded, segments, real)
 

@@ -5,18 +5,18 @@ from argparse import Namespace
 
 import torch
 from fairseq.models.transformer import TransformerDecoder
-from fairseq.modules import SinusoidalPositionalEmbedding
 from torch import Tensor, nn
 
-from vmt_fairseq.data.devices import upload
 from vmt_fairseq.models.fusion_decoders import EmbeddingFusionDecoder, Encoded, HierarchicalDecoder
 from vmt_fairseq.models.pooling import masked_mean
+from vmt_fairseq.models.positions import sinusoids
 
 
 class FusionRule(nn.Module):
     """A sentence without a video leaves the Transformer as it is.
 
     New weights do nearly that too, so that a trained text-only model can be the start.
+    The engine records `forward` in CUDA graphs, so it has no dropout and never waits for a GPU.
     """
 
     def forward(self, encoded: Encoded, segments: Tensor, real: Tensor) -> Encoded:
@@ -97,8 +97,7 @@ class PlacedSegments(FusionRule):
 
     def forward(self, encoded: Encoded, segments: Tensor, real: Tensor) -> Encoded:
         projected = self.projection(segments)
-        positions = SinusoidalPositionalEmbedding.get_embedding(*projected.shape[1:])
-        placed = projected + upload(positions, projected.device).to(projected.dtype)
+        placed = projected + sinusoids(projected.size(1), projected.size(2), like=projected)
         return {"video": [self.norm(placed), real]}
 
     def decoder(self, args: Namespace, plain: TransformerDecoder) -> TransformerDecoder:
@@ -122,12 +121,16 @@ class GatedSum(FusionRule):
         video = self.projection(masked_mean(segments, real)).expand_as(states)
         seeing = (~encoded["encoder_padding_mask"][0] & real[:, :1]).T[..., None]
         gate = self.gate(torch.cat([states, video], dim=2)).sigmoid() * seeing
-        self._opening = torch.stack([gate.detach().float().mean(dim=2).sum(), seeing.sum()])
+        if self._opening.device != gate.device:
+            with torch.inference_mode(False):
+                self._opening = torch.zeros(2, device=gate.device)
+        # Written in place, since a replayed CUDA graph runs no Python.
+        self._opening.copy_(torch.stack([gate.detach().float().mean(dim=2).sum(), seeing.sum()]))
         return {"encoder_out": [states + gate * video], "video": []}
 
     def means(self) -> dict[str, Tensor]:
         """The gate's mean over the source tokens that have a video."""
-        return {"gate": self._opening}
+        return {"gate": self._opening.clone()}
 
 
 RULES: dict[str, type[FusionRule]] = {

@@ -8,7 +8,7 @@ from sacrebleu.metrics import BLEU
 
 logger = logging.getLogger(__name__)
 
-FIRST_WINDOW = 1000
+FIRST_WINDOW = 200
 _WORDS_NAMED = 8
 
 

@@ -1,38 +1,52 @@
-"""The policy-gradient loss."""
-
-from collections.abc import Mapping
+"""The log-probabilities of which the policy-gradient loss is a weighted sum."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.decoding.policy import Policy
 
-#: A sentence's row in the batch, and tokens that follow its prompt.
-Candidate = tuple[int, tuple[int, ...]]
 
-
-def weighted_nll(
+def translation_log_probs(
     policy: Policy,
-    weights: Mapping[Candidate, float],
     prompt: Tensor,
+    tokens: Tensor,
+    temperatures: Tensor,
+    needed: Tensor,
     *,
-    temperature: float,
     pad: int,
 ) -> Tensor:
-    """−Σ weight · log p(candidate). With advantages as weights, this is the SCST loss."""
-    # A weight of zero needs no pass, but a worker must always send a gradient.
-    candidates = [each for each, weight in weights.items() if weight] or [next(iter(weights))]
-    sentences = prompt.new_tensor([sentence for sentence, _ in candidates])
-    longest = max(len(tokens) for _, tokens in candidates)
+    """log p of each translation, as (sentences, translations), and zero where it is not `needed`.
 
-    def padded(rows: list[tuple[int, ...]], length: int) -> Tensor:
-        return prompt.new_tensor([row + (pad,) * (length - len(row)) for row in rows])
+    `tokens` is (sentences, translations, length), padded on the right, and follows the
+    (sentences, length) `prompt`. `temperatures` is (translations,). All are on the CPU.
+    """
+    count, per_sentence, _ = tokens.shape
+    sentences = torch.arange(count).repeat_interleave(per_sentence)
+    tokens, temperatures = tokens.flatten(0, 1), temperatures.repeat(count)
+    scored = stand_ins = torch.arange(len(tokens))
+    if not policy.fixed_shapes:
+        scored, stand_ins = _distinct(sentences, tokens, temperatures, needed.flatten())
 
-    inputs = padded([tokens[:-1] for _, tokens in candidates], longest - 1)
-    unscored = (pad,) * (prompt.size(1) - 1)
-    targets = padded([unscored + tokens for _, tokens in candidates], len(unscored) + longest)
+    sentences, tokens = sentences[scored], tokens[scored]
+    real = tokens != pad
+    length = int(real.sum(dim=1).max())
+    inputs = tokens[:, : length - 1].where(real[:, 1:length], pad)
     previous = torch.cat([prompt[sentences], inputs], dim=1)
-    log_probs = policy.log_probs(sentences, previous, targets, temperature)
-    factors = torch.tensor([weights[each] for each in candidates], dtype=torch.float32)
-    return -(upload(factors, policy.device) * log_probs).sum()
+    targets = F.pad(tokens[:, :length], (prompt.size(1) - 1, 0), value=pad)
+    log_probs = policy.log_probs(sentences, previous, targets, temperatures[scored])
+    stand_ins, needed = upload(stand_ins, log_probs.device), upload(needed, log_probs.device)
+    return log_probs.index_select(0, stand_ins).view_as(needed).where(needed, 0)
+
+
+def _distinct(
+    sentences: Tensor, tokens: Tensor, temperatures: Tensor, needed: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The rows that need a pass, and for every row the place of its equal among them."""
+    # With nothing to learn, a worker must still send a gradient.
+    wanted = needed.nonzero()[:, 0] if needed.any() else torch.zeros(1, dtype=torch.long)
+    keys = torch.column_stack([sentences, temperatures.double(), tokens])[wanted]
+    distinct, places = keys.unique(dim=0, return_inverse=True)
+    scored = wanted.new_empty(len(distinct)).index_copy_(0, places, wanted)
+    return scored, torch.zeros_like(sentences).index_copy_(0, wanted, places)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.errors import InputError
@@ -115,22 +116,18 @@ class RewardMix:
     def __str__(self) -> str:
         return " + ".join(f"{weight:g} * {name}" for name, weight in self.weights.items())
 
-    def __call__(self, candidates: Candidates) -> tuple[list[float], dict[str, list[float | None]]]:
-        """The weighted sum for each candidate, and each reward's own values."""
-        everything = list(range(len(candidates.hypotheses)))
-        translated = [index for index in everything if candidates.references[index]]
-        totals, parts = [0.0] * len(everything), {}
+    def __call__(self, candidates: Candidates) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The weighted sums, and each reward's own values, with NaN where it did not judge."""
+        count = len(candidates.hypotheses)
+        translated = [index for index, text in enumerate(candidates.references) if text]
+        totals, parts = np.zeros(count), {}
         for name, reward in self._rewards.items():
-            judged = translated if reward.needs_reference else everything
-            given = candidates.select(judged)
-            values = (
-                dict(zip(judged, _checked(name, reward(given), given), strict=True))
-                if judged
-                else {}
-            )
-            parts[name] = [values.get(index) for index in everything]
-            for index, value in values.items():
-                totals[index] += self.weights[name] * (value or 0.0)
+            judged = translated if reward.needs_reference else [*range(count)]
+            parts[name] = np.full(count, np.nan)
+            if judged:
+                given = candidates.select(judged)
+                parts[name][judged] = _checked(name, _without_casts(reward, given), given)
+            totals += self.weights[name] * np.nan_to_num(parts[name])
         return totals, parts
 
     @property
@@ -139,22 +136,30 @@ class RewardMix:
         return [name for name, reward in self._rewards.items() if not reward.needs_reference]
 
 
-def _checked(name: str, returned: Any, candidates: Candidates) -> list[float | None]:
-    listed = returned.tolist() if hasattr(returned, "tolist") else returned
-    values = [None if value is None else float(value) for value in listed]
+@torch.no_grad()
+def _without_casts(reward: Reward, candidates: Candidates) -> Any:
+    """Under --amp, a reward's own model would otherwise run in half precision."""
+    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+        returned = reward(candidates)
+        return returned.tolist() if hasattr(returned, "tolist") else list(returned)
+
+
+def _checked(name: str, returned: list[Any], candidates: Candidates) -> np.ndarray:
+    """The values, with NaN for None."""
     hypotheses = candidates.hypotheses
-    if len(values) != len(hypotheses):
+    if len(returned) != len(hypotheses):
         raise InputError(
-            f"reward {name!r} returned {len(values)} values for {len(hypotheses)} hypotheses."
+            f"reward {name!r} returned {len(returned)} values for {len(hypotheses)} hypotheses."
         )
-    unjudged: dict[int, bool] = {}
-    for value, hypothesis, sentence in zip(values, hypotheses, candidates.sentences, strict=True):
-        if value is not None and not math.isfinite(value):
-            raise InputError(f"reward {name!r} returned {value} for {hypothesis!r}.")
-        # Counting None as zero would reward or punish a hypothesis for not being judged.
-        if unjudged.setdefault(sentence, value is None) != (value is None):
-            raise InputError(
-                f"reward {name!r} returned None for only some of a sentence's hypotheses, such "
-                f"as {hypothesis!r} or another beside it. Return a number for all, or for none."
-            )
+    unjudged = np.array([value is None for value in returned])
+    values = np.array([math.nan if value is None else float(value) for value in returned])
+    for index in np.flatnonzero(~np.isfinite(values) & ~unjudged):
+        raise InputError(f"reward {name!r} returned {values[index]} for {hypotheses[index]!r}.")
+    # Counting None as zero would reward or punish a hypothesis for not being judged.
+    sentences = np.array(candidates.sentences)
+    for index in np.flatnonzero(unjudged & np.isin(sentences, sentences[~unjudged])):
+        raise InputError(
+            f"reward {name!r} returned None for only some of a sentence's hypotheses, such "
+            f"as {hypotheses[index]!r} or another beside it. Return a number for all, or for none."
+        )
     return values

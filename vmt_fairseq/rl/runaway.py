@@ -1,10 +1,12 @@
 """Noticing when a reward is being gamed by length or by repetition."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import astuple, dataclass
+from operator import add
 from typing import Literal
+
+import numpy as np
+from torch import Tensor
 
 logger = logging.getLogger(__name__)
 
@@ -14,20 +16,25 @@ LENGTH_RATIOS = {"references": (0.75, 1.25), "sources": (0.5, 2)}
 EXTRA_REPETITION = 0.1
 
 
-@dataclass
-class Shape:
-    """Counts over token sequences. A repeat is a bigram that its sentence has had before."""
+@dataclass(frozen=True)
+class TokenCounts:
+    """A repeat is a bigram that its sentence has had before."""
 
     sentences: int = 0
     tokens: int = 0
     repeats: int = 0
 
-    def add(self, sequences: Iterable[Sequence[int]]) -> "Shape":
-        for tokens in sequences:
-            self.sentences += 1
-            self.tokens += len(tokens)
-            self.repeats += len(tokens) - 1 - len(set(pairwise(tokens)))
-        return self
+    @classmethod
+    def of(cls, rows: Tensor, *, pad: int) -> "TokenCounts":
+        """From (sentences, length) tokens on the CPU, padded on the right."""
+        tokens = rows.numpy()
+        real = tokens != pad
+        bigrams = np.sort(np.where(real[:, 1:], tokens[:, :-1] << 32 | tokens[:, 1:], -1))
+        repeats = (bigrams[:, 1:] == bigrams[:, :-1]) & (bigrams[:, 1:] >= 0)
+        return cls(len(tokens), int(real.sum()), int(repeats.sum()))
+
+    def __add__(self, other: "TokenCounts") -> "TokenCounts":
+        return TokenCounts(*map(add, astuple(self), astuple(other)))
 
 
 class RunawayWatch:
@@ -35,13 +42,12 @@ class RunawayWatch:
 
     def __init__(self, against: Literal["references", "sources"] = "references") -> None:
         self._against = against
-        self._outputs, self._references = Shape(), Shape()
+        self._outputs, self._references = TokenCounts(), TokenCounts()
         self._raised: set[str] = set()
 
-    def observe(
-        self, outputs: Iterable[Sequence[int]], references: Iterable[Sequence[int]]
-    ) -> None:
-        ours, theirs = self._outputs.add(outputs), self._references.add(references)
+    def observe(self, outputs: TokenCounts, references: TokenCounts) -> None:
+        ours = self._outputs = self._outputs + outputs
+        theirs = self._references = self._references + references
         if theirs.sentences < WINDOW:
             return
         ratio = ours.tokens / theirs.tokens
@@ -57,7 +63,7 @@ class RunawayWatch:
             rate > usual + EXTRA_REPETITION,
             f"{rate:.0%} of output bigrams are repeats, against {usual:.0%} in the {self._against}",
         )
-        self._outputs, self._references = Shape(), Shape()
+        self._outputs, self._references = TokenCounts(), TokenCounts()
 
     def _report(self, name: str, running_away: bool, evidence: str) -> None:
         if not running_away:

@@ -27,6 +27,8 @@ from vmt_fairseq.tasks.video_mixin import VideoConfig, VideoTaskMixin
 from vmt_fairseq.training.best_checkpoint import orient_metric
 from vmt_fairseq.training.chance_check import ChanceCheckConfig
 from vmt_fairseq.training.data_parallel import unwrapped
+from vmt_fairseq.training.engine_choice import CudaGraphsConfig, heed_graphs_option
+from vmt_fairseq.training.engine_criterion import EngineCriterion, is_cross_entropy
 from vmt_fairseq.training.rule_logs import log_rule, rule_entries
 from vmt_fairseq.training.starting_point import check_starting_point
 from vmt_fairseq.training.target_text import TargetText, TargetTextConfig
@@ -41,7 +43,9 @@ _DEFAULT_SEARCH = {
 
 
 @dataclass
-class VideoTranslationConfig(TranslationConfig, VideoConfig, TargetTextConfig, ChanceCheckConfig):
+class VideoTranslationConfig(
+    TranslationConfig, VideoConfig, TargetTextConfig, ChanceCheckConfig, CudaGraphsConfig
+):
     eval_bleu_args: Optional[str] = field(
         default="{}",
         metadata={"help": f"JSON to change how validation decodes, from {_DEFAULT_SEARCH}"},
@@ -54,6 +58,7 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
     logs_bleu = True
     #: The training split, and which of its pairs have a target.
     _trainable: tuple[Any, np.ndarray] | None = None
+    _engine_criterion: EngineCriterion | None = None
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -67,6 +72,9 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         check_starting_point(self, cfg)
+        heed_graphs_option(self.cfg)
+        if getattr(cfg, "rdrop_alpha", 0) and cfg.ignore_prefix_size:
+            raise InputError("fairseq's R-Drop cannot take --ignore-prefix-size. Leave that out.")
         if self.tags:
             store_in_checkpoints(self, **{TAGS_KEY: self.tags.to_state()})
         orient_metric(cfg, default="bleu")
@@ -126,16 +134,29 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
         return super().filter_indices_by_size(indices, dataset, *args, **kwargs)
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
+        heed_graphs_option(self.cfg)
         generator = super().build_generator(models, args, **options)
         if getattr(args, "retain_dropout", False):
             return generator
         return accelerated(generator, models, nbest=getattr(args, "nbest", 1))
 
-    def train_step(self, sample: dict[str, Any], model: Any, *args: Any, **kwargs: Any) -> Any:
-        loss, sample_size, log = super().train_step(sample, model, *args, **kwargs)
+    def _on_engine(self, criterion: Any) -> Any:
+        if not is_cross_entropy(criterion):
+            return criterion
+        if self._engine_criterion is None or self._engine_criterion.criterion is not criterion:
+            left = self.cfg.left_pad_target
+            self._engine_criterion = EngineCriterion(criterion, left_pad_target=left)
+        return self._engine_criterion
+
+    def train_step(
+        self, sample: dict[str, Any], model: Any, criterion: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        criterion = self._on_engine(criterion)
+        loss, sample_size, log = super().train_step(sample, model, criterion, *args, **kwargs)
         return loss, sample_size, log | rule_entries(model)
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
+        criterion = self._on_engine(criterion)
         loss, sample_size, log = FairseqTask.valid_step(self, sample, model, criterion)
         models = [unwrapped(model)]
         found = self.inference_step(self.build_generator(models, self._search), models, sample)

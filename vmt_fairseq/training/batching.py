@@ -33,8 +33,8 @@ def count_real_batches(step: Any, trainer: Any, samples: list[Any], *args: Any, 
         return step(trainer, dummies + real, *args, **kw)
 
 
-def _step_without_counting_dummies(step: Any, *, ignore_grad: bool, **kwargs: Any) -> Any:
-    loss, sample_size, log = step(ignore_grad=ignore_grad, **kwargs)
+def _step_without_counting_dummies(step: Any, *args: Any, ignore_grad: bool, **kwargs: Any) -> Any:
+    loss, sample_size, log = step(*args, ignore_grad=ignore_grad, **kwargs)
     if not ignore_grad:
         return loss, sample_size, log
     # The keys stay, because fairseq takes those of the first batch when it sums over ranks.

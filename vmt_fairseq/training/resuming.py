@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from vmt_fairseq.models.checkpoint import load_checkpoint
+
 logger = logging.getLogger(__name__)
 
 
@@ -21,6 +23,22 @@ def load_on_every_rank(load: Any, trainer: Any, *args: Any, **kwargs: Any) -> An
     """fairseq needs the file to exist on every rank in any case."""
     trainer.cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
     return load(trainer, *args, **kwargs)
+
+
+def begin_average(load: Any, trainer: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+    """Under --store-ema, a checkpoint that has no moving average starts one from its weights."""
+    ema = trainer.cfg.ema
+    if not (ema.store_ema and Path(filename).is_file()):
+        return load(trainer, filename, *args, **kwargs)
+    if "ema" in load_checkpoint(filename, lazily=True)["extra_state"]:
+        return load(trainer, filename, *args, **kwargs)
+    ema.store_ema = False
+    try:
+        loaded = load(trainer, filename, *args, **kwargs)
+    finally:
+        ema.store_ema = True
+    trainer._build_ema()
+    return loaded
 
 
 def stop_if_finished(load: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:

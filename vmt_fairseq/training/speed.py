@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from vmt_fairseq.decoding.cpu import tune_for_cpu
-
-_LEVELS = 2**16
+from vmt_fairseq.engine.dropout import dropout
 
 
 def tune_for_device(build: Callable[..., None], trainer: Any, *args: Any, **kwargs: Any) -> None:
@@ -24,14 +22,9 @@ def tune_for_device(build: Callable[..., None], trainer: Any, *args: Any, **kwar
 
 def quick_dropout(forward: Callable[..., Tensor], module: Any, x: Tensor, **options: Any) -> Tensor:
     """Wraps `FairseqDropout.forward`. On a CPU, torch draws its mask one number at a time."""
-    dropped = round(module.p * _LEVELS)
-    if not (module.training and x.is_cpu and 0 < dropped < _LEVELS):
-        return forward(module, x, **options)
-    # Seeded from torch, whose state fairseq sets at each update and restores for a recomputation.
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
-    kept = bits.view(np.uint16)[: x.numel()] >= dropped
-    mask = np.multiply(kept, _LEVELS / (_LEVELS - dropped), dtype=np.float32)
-    return x * torch.from_numpy(mask).view(x.shape).to(x.dtype)
+    if module.training and x.is_cpu:
+        return dropout(x, module.p)
+    return forward(module, x, **options)
 
 
 class _TargetAndSum(torch.autograd.Function):

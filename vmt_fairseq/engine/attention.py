@@ -1,5 +1,6 @@
 """Attention in the forms that each kind of device computes fastest."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -7,26 +8,42 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-#: Keys come in multiples of this. A CPU's softmax is ten times slower on shorter rows, and a
-#: GPU's fused kernel first copies a mask whose strides are anything else.
-ALIGNMENT = 16
+from vmt_fairseq.engine.shapes import aligned
 
 # cuDNN's kernel, which torch prefers on recent GPUs, builds a plan for every new shape.
 GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-def aligned(length: int) -> int:
-    return -(-length // ALIGNMENT) * ALIGNMENT
+def padding_bias(padding: Tensor, dtype: torch.dtype) -> Tensor:
+    """From (rows, length) to (rows, 1, 1, aligned length): -inf at padding, and 0 elsewhere.
+
+    Attention over nothing would be NaN, so a row that is all padding attends to that.
+    """
+    rows, length = padding.shape
+    bias = padding.new_full((rows, aligned(length)), -torch.inf, dtype=dtype)
+    bias[:, :length].masked_fill_(~padding | padding.all(dim=1, keepdim=True), 0)
+    return bias[:, None, None]
+
+
+def split_heads(joined: Tensor, parts: int, heads: int) -> list[Tensor]:
+    """From (rows, length, parts * dim) to `parts` times (rows, heads, length, head dim)."""
+    return [part.transpose(1, 2) for part in joined.unflatten(2, (parts, heads, -1)).unbind(2)]
+
+
+def join_heads(split: Tensor) -> Tensor:
+    """From (rows, heads, length, head dim) to (rows * length, dim)."""
+    return split.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def fused_attention(
-    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None, dropout: float = 0
 ) -> Tensor:
     """torch's own, on (rows, heads, length, head dim). Without a `bias` it is causal."""
-    if not queries.is_cuda:
-        return F.scaled_dot_product_attention(queries, keys, values, bias, is_causal=bias is None)
-    with sdpa_kernel(GPU_KERNELS):
-        return F.scaled_dot_product_attention(queries, keys, values, bias, is_causal=bias is None)
+    mask = None if bias is None else bias[..., : keys.size(2)]
+    with sdpa_kernel(GPU_KERNELS) if queries.is_cuda else nullcontext():
+        return F.scaled_dot_product_attention(
+            queries, keys, values, mask, dropout, is_causal=bias is None
+        )
 
 
 class Memory(NamedTuple):
@@ -52,11 +69,11 @@ class Memory(NamedTuple):
         rows, heads, length, head_dim = self.keys.shape
         split = queries.view(rows, -1, heads, head_dim).transpose(1, 2)
         if queries.is_cuda:
-            found = fused_attention(split, *self)
+            attended = fused_attention(split, *self)
         else:
             # With so few queries, the fused kernel takes about twice as long as this.
             scores = torch.bmm(split.flatten(0, 1), self.keys.flatten(0, 1).mT)
             scores = self.bias.add(scores.view(rows, heads, -1, length), alpha=head_dim**-0.5)
             weights = scores.softmax(dim=-1).flatten(0, 1)
-            found = torch.bmm(weights, self.values.flatten(0, 1)).view(split.shape)
-        return found.transpose(1, 2).reshape(len(queries), -1)
+            attended = torch.bmm(weights, self.values.flatten(0, 1)).view(split.shape)
+        return join_heads(attended)

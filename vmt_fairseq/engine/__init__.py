@@ -1,0 +1,1 @@
+"""A Transformer computed from its weights, and replayed from CUDA graphs on a GPU."""

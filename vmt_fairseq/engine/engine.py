@@ -1,0 +1,129 @@
+"""The engine of one model: the way in for training, validation, search and scoring."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, ClassVar, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from vmt_fairseq.engine import graphs
+from vmt_fairseq.engine.decoder import DirectDecoder, ProjectedSource
+from vmt_fairseq.engine.dropout import NO_DROPOUT, Dropout, training_rates
+from vmt_fairseq.engine.encoder import DirectEncoder, Sources
+from vmt_fairseq.engine.obstacles import is_altered, obstacle
+from vmt_fairseq.engine.replayed_gradient import ReplayedGradient, Stacks, forward_and_backward
+from vmt_fairseq.models.fusion import video_of
+
+_serial_numbers = count()
+
+
+class DirectTransformer(NamedTuple):
+    """It holds joined copies of some weights, so it must be made anew after they change."""
+
+    encoder: DirectEncoder
+    decoder: DirectDecoder
+
+    def encode(self, sources: Sources, rates: Dropout = NO_DROPOUT) -> ProjectedSource:
+        return self.decoder.project(self.encoder(sources, rates))
+
+
+class Engine:
+    """Get it from `Engine.of`. It computes what the model does, unless it has an `obstacle`."""
+
+    _known: ClassVar[WeakKeyDictionary[nn.Module, "Engine"]] = WeakKeyDictionary()
+
+    def __init__(self, model: Any) -> None:
+        self.obstacle = obstacle(model)
+        #: Unlike its `id`, this never passes to another engine.
+        self.serial_number = next(_serial_numbers)
+        # The engine keeps only the model's parts, so that its graphs end with the model.
+        self.modules = list(model.modules())[1:]
+        self._layout = self._layout_of(model)
+        if self.obstacle is None:
+            self._stacks = Stacks(model)
+            self.device: torch.device = model.decoder.embed_tokens.weight.device
+            self.pad: int = model.decoder.padding_idx
+            self.training_rates = training_rates(model.encoder, model.decoder)
+
+    @classmethod
+    def of(cls, model: nn.Module) -> "Engine":
+        """The same engine as before, unless the model has been moved, cast or altered since."""
+        engine = cls._known.get(model)
+        if engine is None or engine._layout != engine._layout_of(model):
+            engine = cls._known[model] = cls(model)
+        return engine
+
+    @classmethod
+    def existing(cls, model: nn.Module) -> "Engine | None":
+        return cls._known.get(model)
+
+    def _layout_of(self, model: nn.Module) -> list[Any]:
+        """What a recorded graph takes for granted."""
+        layout: list[Any] = [len(model._forward_hooks), len(model._forward_pre_hooks)]
+        layout += model._modules.values()
+        for module in self.modules:
+            layout += (is_altered(module), vars(module).get("p"), *module._modules.values())
+            for weight in module._parameters.values():
+                if weight is not None:
+                    layout += id(weight), weight.data_ptr(), weight.dtype, weight.requires_grad
+        return layout
+
+    @property
+    def fixed_shapes(self) -> bool:
+        """A GPU pads batches to shapes that repeat. A CPU computes nothing that it need not."""
+        return self.device.type == "cuda"
+
+    def transformer(self) -> DirectTransformer:
+        stacks = self._stacks
+        return DirectTransformer(DirectEncoder(stacks.encoder), DirectDecoder(stacks.decoder))
+
+    def sources(self, net_input: dict[str, Any]) -> Sources:
+        tokens = net_input["src_tokens"]
+        if not hasattr(self._stacks.encoder, "video_rule"):
+            return Sources(tokens)
+        return Sources(tokens, *video_of(net_input.get("video")).by_sentence(tokens.device))
+
+    def bucketed(self, sources: Sources) -> Sources:
+        return sources.bucketed(self._stacks.encoder.padding_idx) if self.fixed_shapes else sources
+
+    def compute(self, key: Hashable, function: Callable[..., Tensor], *inputs: Any) -> Tensor:
+        """`function(transformer, *inputs)`, with gradient where that is enabled.
+
+        A GPU replays it from graphs. `key` stands for all that the function depends on, but
+        for the weights and its inputs.
+        """
+
+        def plainly(*inputs: Any) -> Tensor:
+            return function(self.transformer(), *inputs)
+
+        def forward_only(*inputs: Any) -> graphs.Run:
+            return graphs.Run([plainly(*inputs)])
+
+        if not self.fixed_shapes:
+            return plainly(*inputs)
+        training, cache = torch.is_grad_enabled(), graphs.GRAPHS
+        program: graphs.Program = forward_only
+        if training:
+            trained = self._stacks, self._trained, self._gradient
+            program = partial(forward_and_backward, plainly, *trained)
+        with cache.lock:
+            recording = cache.recording(self, (key, training), program, inputs)
+            if recording is None:
+                return plainly(*inputs)
+            run = cache.start(recording, inputs)
+            if training:
+                return ReplayedGradient.apply(run, *self._trained.values())
+            return run.outputs[0].clone()
+
+    @cached_property
+    def _trained(self) -> dict[str, nn.Parameter]:
+        return {name: each for name, each in self._stacks.named_parameters() if each.requires_grad}
+
+    @cached_property
+    def _gradient(self) -> Tensor:
+        """Where every backward graph writes, so that none needs space of its own for that."""
+        weights = [*self._trained.values()]
+        return weights[0].new_empty(sum(each.numel() for each in weights))

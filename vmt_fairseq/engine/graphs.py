@@ -1,0 +1,226 @@
+"""Replaying kernels from CUDA graphs, since starting them one by one takes longer than they run.
+
+A *program* is a function of tensors that returns a `Run`: its outputs, and later stages that
+update them in place. A forward pass has its backward pass as a stage, and a search has its steps.
+The function and each stage become one graph. All graphs share one pool of memory, so what a run
+keeps between its stages costs nothing once the run is over, and lasts only until another starts.
+"""
+
+import gc
+import logging
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+logger = logging.getLogger(__name__)
+
+#: Further shapes run without a graph.
+MAX_SHAPES = 256
+#: Some kernels add in no fixed order, so two runs differ by their rounding.
+_TOLERANCE = 0.01
+
+
+class Run(NamedTuple):
+    outputs: Sequence[Tensor]
+    stages: Sequence[Callable[[], None]] = ()
+
+
+#: It never waits for the GPU, and does the same for all inputs of one shape.
+Program = Callable[..., Run]
+
+
+class Recording(NamedTuple):
+    """The graphs of one program, for inputs of one shape."""
+
+    #: Where the first graph reads its inputs.
+    inputs: list[Tensor]
+    graphs: list[torch.cuda.CUDAGraph]
+    outputs: Sequence[Tensor]
+
+
+class GraphCache:
+    """Each new recording must match a plain run. If one fails, no graph is used again."""
+
+    def __init__(self) -> None:
+        #: Hold it from a run's start until its outputs have been read.
+        self.lock = threading.RLock()
+        #: --no-cuda-graphs turns this off, and so does a recording that fails.
+        self.enabled = True
+        self._recordings: WeakKeyDictionary[Any, dict[Hashable, Recording]] = WeakKeyDictionary()
+        self._streams: dict[torch.device, torch.cuda.Stream] = {}
+        self._bytes_held, self._runs_started = 0, 0
+
+    def recordings(self) -> list[Recording]:
+        return [each for known in self._recordings.values() for each in known.values()]
+
+    def recording(
+        self, owner: Any, key: Hashable, program: Program, inputs: Sequence[Any]
+    ) -> Recording | None:
+        """The graphs of `program(*inputs)`, which last as long as `owner`. None if it has none.
+
+        `key` stands for everything that the program depends on, but for its inputs. Whatever
+        else it reads must stay in the same memory while `owner` lives.
+        """
+        tensors = _tensors(inputs)
+        device = tensors[0].device
+        if not self.enabled or device.type != "cuda":
+            return None
+        modes = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
+        key = key, modes, *((each.shape, each.dtype) for each in tensors)
+        known = self._recordings.setdefault(owner, {})
+        if key not in known and len(self.recordings()) < MAX_SHAPES:
+            try:
+                with torch.cuda.device(device), torch.inference_mode(False):
+                    known[key] = self._record(program, inputs, device)
+            except RuntimeError as error:
+                self.enabled = False
+                logger.warning(f"going on without CUDA graphs: {str(error).splitlines()[0]}")
+            if not self.enabled:
+                self._release(device)
+                return None
+        return known.get(key)
+
+    def start(self, recording: Recording, inputs: Sequence[Any]) -> Run:
+        self._runs_started += 1
+        for slot, value in zip(recording.inputs, _tensors(inputs), strict=True):
+            slot.copy_(value)
+        first, *later = recording.graphs
+        first.replay()
+        stages = [partial(self._replay_stage, self._runs_started, graph) for graph in later]
+        return Run(recording.outputs, stages)
+
+    def _replay_stage(self, run: int, graph: torch.cuda.CUDAGraph) -> None:
+        if run != self._runs_started:
+            raise RuntimeError(
+                "the model ran again between a forward pass and its backward pass, and overwrote "
+                "what that needs. Pass --no-cuda-graphs."
+            )
+        graph.replay()
+
+    def _record(self, program: Program, inputs: Sequence[Any], device: torch.device) -> Recording:
+        # The plain run also loads the kernels. Both runs draw the same random numbers.
+        with torch.random.fork_rng([device]):
+            expected = [each.clone() for each in _finished(run_plainly(program, inputs))]
+        recording = self._capture(program, inputs, device)
+        # An output may still hold the plain run's result, which a replay must write anew.
+        for output in recording.outputs:
+            output.zero_()
+        with torch.random.fork_rng([device]):
+            replayed = _finished(self.start(recording, inputs))
+        if not all(map(_agree, replayed, expected)):
+            raise RuntimeError("a replay gave other results than a plain run")
+        if self._bytes_held > available_memory(device) / 2:
+            raise RuntimeError("they would hold more than half of the GPU's free memory")
+        return recording
+
+    def _capture(self, program: Program, inputs: Sequence[Any], device: torch.device) -> Recording:
+        others = [each.graphs[0] for each in self.recordings() if each.inputs[0].device == device]
+        if not self.recordings():
+            self._bytes_held = 0
+        # The allocator cannot give back its cached blocks while a graph is being recorded.
+        if torch.cuda.mem_get_info(device)[0] < available_memory(device) / 2:
+            torch.cuda.empty_cache()
+        before = torch.cuda.memory_reserved(device)
+        slots = tree_map_only(Tensor, Tensor.clone, inputs)
+        graphs = [torch.cuda.CUDAGraph()]
+        with self._capturing(graphs[0], others[0].pool() if others else None, device):
+            run = run_plainly(program, slots)
+        for stage in run.stages:
+            graphs.append(torch.cuda.CUDAGraph())
+            with self._capturing(graphs[-1], graphs[0].pool(), device):
+                stage()
+        self._bytes_held += max(torch.cuda.memory_reserved(device) - before, 0)
+        return Recording(_tensors(slots), graphs, run.outputs)
+
+    @contextmanager
+    def _capturing(self, graph: Any, pool: Any, device: torch.device) -> Iterator[None]:
+        """`torch.cuda.graph` would also empty the allocator's cache, for every graph."""
+        if device not in self._streams:
+            self._streams[device] = torch.cuda.Stream(device)
+        torch.cuda.synchronize(device)
+        # Collecting another model's graphs would spoil the recording.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            with torch.cuda.stream(self._streams[device]):
+                # The loader's and NCCL's threads go on calling CUDA.
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    yield
+                finally:
+                    graph.capture_end()
+        finally:
+            if collecting:
+                gc.enable()
+        torch.cuda.synchronize(device)
+
+    def _release(self, device: torch.device) -> None:
+        self._recordings.clear()
+        # After a failed capture the generator believes that it goes on, and refuses to draw.
+        generator = torch.cuda.default_generators[device.index]
+        generator.graphsafe_set_state(generator.clone_state())
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def run_plainly(program: Program, inputs: Sequence[Any]) -> Run:
+    """Without gradient, unless the program asks for it."""
+    # A weight that autocast had cast earlier would enter the graph as a constant.
+    cached = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    torch.clear_autocast_cache()
+    try:
+        with torch.no_grad():
+            return program(*inputs)
+    finally:
+        torch.set_autocast_cache_enabled(cached)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """For work that happens once, and so does not repay a recording."""
+    with GRAPHS.lock:
+        enabled, GRAPHS.enabled = GRAPHS.enabled, False
+        try:
+            yield
+        finally:
+            GRAPHS.enabled = enabled
+
+
+def available_memory(device: torch.device) -> int:
+    """The GPU's free bytes, and those that this process holds but does not use just now."""
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + idle
+
+
+def _tensors(inputs: Sequence[Any]) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(inputs) if leaf is not None]
+
+
+def _finished(run: Run) -> Sequence[Tensor]:
+    for stage in run.stages:
+        stage()
+    return run.outputs
+
+
+def _agree(replayed: Tensor, expected: Tensor) -> bool:
+    one, other = (each.float().nan_to_num(0, 0, 0) for each in (replayed, expected))
+    return bool((one - other).norm() <= _TOLERANCE * other.norm())
+
+
+GRAPHS = GraphCache()
+_inherited: list[Recording] = []
+
+# A loader's worker is forked with copies of the graphs, and cannot call CUDA to destroy them.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _inherited.extend(GRAPHS.recordings()), after_in_parent=_inherited.clear
+    )

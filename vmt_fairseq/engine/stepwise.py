@@ -1,0 +1,129 @@
+"""The direct decoder, one step at a time."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmt_fairseq.engine.attention import Memory
+from vmt_fairseq.engine.decoder import DirectDecoder, ProjectedSource
+from vmt_fairseq.engine.shapes import aligned
+
+# A CPU's cache starts with space for this many steps, and doubles when it is full.
+_FIRST_STEPS = 24
+
+
+class CachedDecoding:
+    """Each row is one sentence, with one hypothesis or with `width` beams.
+
+    A row's beams share the source's keys and values. Their own go into the next free slots
+    of the row's cache and never move: a mask tells each beam which slots hold its past.
+    A row has one beam while it reads its prompt, for the first `prompt_length` of its `steps`.
+
+    On a GPU, steps after the prompt change tensors in place only, so that they can be replayed.
+    """
+
+    def __init__(
+        self,
+        decoder: DirectDecoder,
+        source: ProjectedSource,
+        sentences: Tensor,
+        *,
+        steps: int,
+        width: int = 1,
+        prompt_length: int = 1,
+    ) -> None:
+        self._decoder, self._width, self._prompt_length = decoder, width, prompt_length
+        self._table = decoder.embedding.position_table(steps)
+        self._video = None if source.video is None else source.video.index_select(0, sentences)
+        self._memories = [
+            [Memory.of(each, bias, heads=decoder.heads, rows=sentences) for each in layers]
+            for layers, bias in zip(source.keys_values, source.biases, strict=True)
+        ]
+        like = self._memories[0][0].values
+        slots = self._slots_for(steps if like.is_cuda else min(steps, _FIRST_STEPS))
+        #: (layers, slots, keys or values, rows, heads, head dim)
+        self._cache = like.new_empty(len(decoder.layers), slots, 2, *like[:, :, 0].shape)
+        #: (rows, beams, slots)
+        self._bias = like.new_full((len(sentences), 1, slots), -torch.inf)
+        self._position = sentences.new_zeros(1)
+        self._free_slots = torch.arange(width, device=sentences.device)
+        self._cleared = 0
+        self._clear(slots if like.is_cuda else 0)
+
+    def step(self, tokens: Tensor, horizon: int) -> Tensor:
+        """From (rows * beams,) tokens to their (rows * beams, padded vocabulary) logits.
+
+        Attention reads the slots of `horizon` steps, and this step must be one of them.
+        """
+        in_view = self._slots_for(horizon)
+        self._clear(in_view)
+        rows, beams, _ = self._bias.shape
+        slots = self._free_slots[:beams]
+        self._bias.scatter_(2, slots[:, None].expand(rows, -1, -1), 0)
+        video = None if self._video is None else self._video.repeat_interleave(beams, dim=0)
+        embedded = self._decoder.embed(tokens, self._position, self._table, video)
+        attending = _Step(self._cache[:, :in_view], slots, self._bias, self._memories)
+        features = self._decoder.features(embedded, attending, video)
+        # Only rows that have ended can get past a table of learned positions.
+        self._position.add_(1).clamp_(max=len(self._table) - 1)
+        self._free_slots.add_(beams)
+        return self._decoder.logits(features)
+
+    def branch(self, parents: Tensor) -> None:
+        """Go on with (rows, beams) new beams, each of which continues a beam of its row."""
+        rows = torch.arange(len(parents), device=parents.device)[:, None]
+        origins = parents.add(rows, alpha=self._bias.size(1)).flatten()
+        bias = self._bias.flatten(0, 1).index_select(0, origins).view(*parents.shape, -1)
+        self._bias = self._bias.copy_(bias) if bias.shape == self._bias.shape else bias
+
+    def keep(self, rows: Tensor) -> None:
+        """Go on with these rows only, in this order. Only a CPU does that."""
+        moved = rows.ne(torch.arange(len(rows))).nonzero()[:, 0]
+        origins = rows[moved]
+
+        def kept(tensor: Tensor) -> Tensor:
+            return tensor.index_copy_(0, moved, tensor.index_select(0, origins))[: len(rows)]
+
+        self._memories = [[Memory(*map(kept, each)) for each in part] for part in self._memories]
+        kept(self._cache[:, : self._cleared].movedim(3, 0))
+        self._cache, self._bias = self._cache[:, :, :, : len(rows)], kept(self._bias)
+        self._video = None if self._video is None else kept(self._video)
+
+    def _slots_for(self, steps: int) -> int:
+        return aligned(steps + (self._width - 1) * max(steps - self._prompt_length, 0))
+
+    def _clear(self, slots: int) -> None:
+        """Make this many slots fit to be read."""
+        layers, capacity, *rest = self._cache.shape
+        if slots > capacity:
+            more = max(capacity, slots - capacity)
+            full, self._cache = self._cache, self._cache.new_empty(layers, capacity + more, *rest)
+            self._cache[:, : self._cleared] = full[:, : self._cleared]
+            self._bias = F.pad(self._bias, (0, more), value=-torch.inf)
+        if slots > self._cleared:
+            # A masked slot gets a weight of zero, but zero times a stray NaN is NaN.
+            self._cache[:, self._cleared : slots].zero_()
+            self._cleared = slots
+
+
+class _Step(NamedTuple):
+    """One step's attention. Each beam first writes its keys and values into its new slot."""
+
+    cache: Tensor
+    slots: Tensor
+    bias: Tensor
+    memories: list[list[Memory]]
+
+    def self_attention(self, layer: int, qkv: Tensor) -> Tensor:
+        cache = self.cache[layer]
+        in_view, _, rows, heads, _ = cache.shape
+        parts = qkv.view(rows, len(self.slots), 3, heads, -1)
+        cache.index_copy_(0, self.slots, parts[:, :, 1:].movedim(0, 2))
+        keys, values = cache.permute(1, 2, 3, 0, 4)
+        past = Memory(keys, values, self.bias[:, None, :, :in_view])
+        return past.attend(qkv[:, : qkv.size(1) // 3])
+
+    def cross_attention(self, layer: int, memory: int, queries: Tensor) -> Tensor:
+        return self.memories[memory][layer].attend(queries)

@@ -1,0 +1,46 @@
+"""Telling a criterion that samples what it cannot see from one batch of an update."""
+
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any
+
+import torch
+
+from vmt_fairseq.rl.randomness import count_visits
+
+
+def mark_batches(
+    step: Callable[..., Any], trainer: Any, samples: list[Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Wraps `Trainer.train_step`. Each batch gains two entries.
+
+    `visits` has, for each sentence, how often its id has come before in this update, on any
+    worker. `logged` says whether the log prints this update.
+    """
+    if getattr(trainer.get_criterion(), "wants_update_marks", False):
+        parts = [_parts(sample) for sample in samples]
+        ids = [[part["id"].tolist() for part in each] for each in parts]
+        rank, everyones = trainer.data_parallel_rank, [ids] * trainer.data_parallel_world_size
+        if len(everyones) > 1:
+            group = trainer.data_parallel_process_group
+            torch.distributed.all_gather_object(everyones, ids, group=group)
+        # Workers get batches in turn, so this is the order in which one worker would meet them.
+        in_order = [
+            (worker, part)
+            for turn in zip_longest(*everyones, fillvalue=[])
+            for worker, batch in enumerate(turn)
+            for part in batch
+        ]
+        visits = zip(in_order, count_visits(part for _, part in in_order), strict=True)
+        own = (counts for (worker, _), counts in visits if worker == rank)
+        logged = (trainer.get_num_updates() + 1) % trainer.cfg.common.log_interval == 0
+        for part, counts in zip((part for each in parts for part in each), own, strict=True):
+            part.update(visits=counts, logged=logged)
+    return step(trainer, samples, *args, **kwargs)
+
+
+def _parts(sample: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """A dummy batch has none, and one of `multilingual_translation` has one for each pair."""
+    if not sample:
+        return []
+    return [sample] if "id" in sample else [part for part in sample.values() if part]
