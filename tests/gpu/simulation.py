@@ -123,7 +123,7 @@ class Graph:
 
     _recording = None
     #: The graphs that have been replayed, whose tensors are still whole.
-    _replayed = weakref.WeakSet()
+    _replayed = weakref.WeakSet()  # noqa: RUF012
     _begun = itertools.count()
 
     @classmethod

@@ -108,7 +108,7 @@ def test_an_imported_model_reranks_and_is_fine_tuned_on_both_rewards(
         "--matcher-path",
         toy_matcher,
     )
-    assert "on the fast path" in finished.output
+    assert "on the engine" in finished.output
     [update] = toy.logged(finished, "train_inner")
     assert update["gnorm"] > 0
 

@@ -89,7 +89,7 @@ class TranslatorCheckpoint:
             self._read_bart_as_transformer()
 
     def _read_bart_as_transformer(self) -> None:
-        """Without its classification heads it is one, which can then take the fast path."""
+        """Without its classification heads it is one, which the engine can then compute."""
         complete = Namespace(**self.settings)
         models.ARCH_CONFIG_REGISTRY[self.arch](complete)
         self.arch = "transformer"
