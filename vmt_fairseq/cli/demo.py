@@ -15,7 +15,7 @@ def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "demo",
         help="run the paper's method on a small synthetic corpus",
-        description="Generate a synthetic English-Chinese corpus in VATEX's layout, train a very "
+        description="Generate a synthetic Chinese-English corpus in VATEX's layout, train a very "
         "small translator and matcher, fine-tune with the rewards, and rerank, each beside its "
         "control. Nothing is downloaded.",
     )

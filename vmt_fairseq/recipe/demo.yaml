@@ -8,8 +8,12 @@ settings:
   seeds: [1]
   jobs: 2
   splits: [test]
-  rerank_weight: 5
+  # On valid, no length penalty from 0 to 5 does better than this one, or than the default.
+  best_lenpen: 2
+  # The beam must hold each wording of the clothes with both genders.
+  reranking: {beam: 16, rerank_weight: 10}
   training:
+    seed: 1
     optimizer: adam
     no_epoch_checkpoints: true
     num_workers: 0
@@ -31,7 +35,7 @@ settings:
     dropout: 0
     lr: 5e-3
     warmup_updates: 50
-    max_update: 400
+    max_update: 300
     total_num_update: ${from_scratch.max_update}
   matcher:
     arch: video_matcher_tiny
@@ -45,7 +49,7 @@ settings:
   tuning:
     arch: from_checkpoint
     lr: 1.5e-3
-    max_update: 250
+    max_update: 150
     total_num_update: ${tuning.max_update}
   scst: {criterion: multimodal_scst, scst_baseline: leave-one-out, scst_samples: 8}
 
@@ -60,7 +64,7 @@ derived:
 stages:
   prepare: >
     vmt prepare vatex --train ${corpus}/train.json --valid ${corpus}/valid.json
-    --test ${corpus}/test.json --vocab-size 300,120 --out ${here}/data
+    --test ${corpus}/test.json -s zh -t en --vocab-size 110,300 --out ${here}/data
   features: vmt features import ${corpus}/features --out ${here}/features.h5
   shuffle: vmt probe shuffle ${right.video_features} --out ${here}/features.h5
   transformer: fairseq-train ${data} ${training} ${translation} ${xe} ${from_scratch}
@@ -69,6 +73,7 @@ stages:
     ${training} ${matcher} ${right}
   recall: vmt retrieve ${data} --path ${judge} ${right} --split test --json
 
+  # A control: if the translator has converged, as many further updates of this kind gain nothing.
   cross_entropy: >
     fairseq-train ${data} ${training} ${translation} ${tuning} --finetune-from-model ${start} ${xe}
   bleu: >
@@ -88,11 +93,16 @@ evaluate:
 systems:
   transformer:
     model: ${start}
+  length_penalty:
+    model: ${start}
+    decode: {lenpen: "${best_lenpen}"}
+    controls: [transformer]
   cross_entropy:
     model: ${stage.cross_entropy}/checkpoint_last.pt
+    controls: [transformer]
   bleu:
     model: ${stage.bleu}/checkpoint_last.pt
-    controls: [cross_entropy]
+    controls: [transformer, length_penalty, cross_entropy]
   both_wrong_video:
     model: ${stage.both_wrong_video}/checkpoint_last.pt
     controls: [bleu]
@@ -101,18 +111,11 @@ systems:
     controls: [bleu]
   reranked_wrong_video:
     model: ${stage.both}/checkpoint_last.pt
-    decode:
-      rerank: ${judge}
-      rerank_weight: ${rerank_weight}
-      video_features: ${wrong.video_features}
-      skip_matcher_check: true
+    decode: {merge: ["${reranking}", {rerank: "${judge}"}, "${wrong}"]}
     controls: [both]
   reranked:
     model: ${stage.both}/checkpoint_last.pt
-    decode:
-      rerank: ${judge}
-      rerank_weight: ${rerank_weight}
-      video_features: ${right.video_features}
+    decode: {merge: ["${reranking}", {rerank: "${judge}"}, "${right}"]}
     controls: [both]
 
 recall:

@@ -1,12 +1,14 @@
-"""A small synthetic English-Chinese corpus with segment features, in VATEX's layout.
+"""A small synthetic Chinese-English corpus with segment features, in VATEX's layout.
 
 It has one difficulty for each part of the method:
 
-- A short Chinese wording is the commonest, but the longer ones share more with each other. Beam
-  search writes the first, and the BLEU reward finds that the others score better.
-- Some English wordings stand in no training pair, only in captions that have no translation.
-  The visual reward teaches some of them.
-- `person` and `child` hide a gender that the Chinese gives. Only the video can tell it.
+- Most translations name the clothes, in one of five wordings. The rest all use the same vague
+  phrase, which is therefore the likeliest one, and what beam search writes. The BLEU reward finds
+  that naming the clothes scores better. All six have four words, so length buys nothing.
+- Some Chinese words stand in no training pair, only in captions that have no translation.
+  The visual reward teaches them.
+- The Chinese for `person` and `child` hides a gender that the English gives. Only the video can
+  tell it.
 """
 
 import json
@@ -17,59 +19,58 @@ from typing import NamedTuple
 
 import numpy as np
 
-CLIPS = {"train": 400, "valid": 40, "test": 100}
+CLIPS = {"train": 600, "valid": 40, "test": 100}
 FEATURE_DIM = 32
 #: The share of training clips with one wrong translation.
 MISALIGNED = 0.1
+#: The share of translations, in every split, that do not name the clothes.
+VAGUE = 0.28
+_VAGUE_CLOTHES = "dressed in ordinary clothes"
+_WEARING = ("in", "wearing", "with", "sporting", "donning")
 
 
 class Thing(NamedTuple):
     english: str
-    #: The first is twice as common as each other one.
-    chinese: tuple[str, ...]
-    #: Another English wording, which no training pair has.
+    chinese: str
+    #: Another Chinese word for it, which no training pair has.
     untranslated: str | None = None
-
-
-def _place(english: str, chinese: str) -> Thing:
-    longer = (f"一个很{look}的{chinese}" for look in "大小美亮旧新")
-    return Thing(english, (chinese, *longer))
 
 
 _SLOTS = {
     "who": [
-        Thing("man", ("男人",)),
-        Thing("woman", ("女人",)),
-        Thing("boy", ("男孩",)),
-        Thing("girl", ("女孩",)),
+        Thing("man", "男人"),
+        Thing("woman", "女人"),
+        Thing("boy", "男孩"),
+        Thing("girl", "女孩"),
     ],
     "colour": [
-        Thing("red", ("红色",)),
-        Thing("blue", ("蓝色",)),
-        Thing("green", ("绿色",)),
-        Thing("black", ("黑色",)),
-        Thing("white", ("白色",)),
+        Thing("red", "红色"),
+        Thing("blue", "蓝色"),
+        Thing("green", "绿色"),
+        Thing("black", "黑色"),
+        Thing("white", "白色"),
     ],
-    "clothes": [Thing("shirt", ("衬衫",)), Thing("coat", ("外套",)), Thing("sweater", ("毛衣",))],
+    "clothes": [Thing("shirt", "衬衫"), Thing("coat", "外套"), Thing("sweater", "毛衣")],
     "action": [
-        Thing("playing the guitar", ("弹吉他",), "strumming"),
-        Thing("playing the piano", ("弹钢琴",)),
-        Thing("playing basketball", ("打篮球",), "dribbling"),
-        Thing("cutting an apple", ("切苹果",)),
-        Thing("eating an apple", ("吃苹果",)),
-        Thing("reading a book", ("看书",), "studying"),
-        Thing("riding a bike", ("骑自行车",), "cycling"),
-        Thing("dancing", ("跳舞",)),
+        Thing("playing the guitar", "弹吉他", "拨弦"),
+        Thing("playing the piano", "弹钢琴"),
+        Thing("throwing a ball", "扔球", "投掷"),
+        Thing("cutting an apple", "切苹果"),
+        Thing("eating an apple", "吃苹果"),
+        Thing("reading a book", "看书", "阅读"),
+        Thing("riding a bike", "骑自行车"),
+        Thing("walking a dog", "遛狗", "牵犬"),
     ],
     "place": [
-        _place("in a room", "房间里"),
-        _place("in a park", "公园里"),
-        _place("on a stage", "舞台上"),
-        _place("on the beach", "沙滩上"),
-        _place("on the street", "街道上"),
+        Thing("In the room", "房间里"),
+        Thing("In the park", "公园里"),
+        Thing("In the yard", "院子里", "天井里"),
+        Thing("On the beach", "沙滩上", "海岸上"),
+        Thing("On the street", "街道上", "马路上"),
+        Thing("On the stage", "舞台上"),
     ],
 }
-_WITHOUT_GENDER = {"man": "person", "woman": "person", "boy": "child", "girl": "child"}
+_WITHOUT_GENDER = {"男人": "人", "女人": "人", "男孩": "孩子", "女孩": "孩子"}
 Scene = dict[str, Thing]
 
 
@@ -90,32 +91,30 @@ def write_corpus(folder: Path) -> None:
             np.save(folder / "features" / f"{video}.npy", segments.astype(np.float32))
 
             # As in VATEX, only the last five of ten captions are translations of each other.
-            pairs = [_describe(scene, chance, held_out=split != "train") for _ in range(5)]
+            pairs = [_describe(scene, chance, in_training_pair=split == "train") for _ in range(5)]
             english, chinese = (
-                [_describe(scene, chance, caption=True)[side] for _ in range(5)]
-                + [pair[side] for pair in pairs]
+                [_describe(scene, chance)[side] for _ in range(5)] + [pair[side] for pair in pairs]
                 for side in (0, 1)
             )
             if split == "train" and chance.random() < MISALIGNED:
-                chinese[-1] = _describe(chance.choice(every_scene), chance)[1]
+                english[-1] = _describe(chance.choice(every_scene), chance)[0]
             clips.append({"videoID": video, "enCap": english, "chCap": chinese})
         text = json.dumps(clips, ensure_ascii=False, indent=1)
         (folder / f"{split}.json").write_text(text, encoding="utf-8")
 
 
 def _describe(
-    scene: Scene, chance: random.Random, *, held_out: bool = False, caption: bool = False
+    scene: Scene, chance: random.Random, *, in_training_pair: bool = False
 ) -> tuple[str, str]:
+    """The scene in English and in Chinese."""
     en, zh = {}, {}
     for slot, thing in scene.items():
-        other = thing.untranslated if held_out or caption else None
-        en[slot] = chance.choice([thing.english, other or thing.english])
-        zh[slot] = chance.choice([thing.chinese[0], *thing.chinese])
-    who = chance.choice([en["who"], _WITHOUT_GENDER[en["who"]]])
-    # A held-out sentence names its whole scene, or it could stand in training too.
-    dressed, placed = (held_out or chance.random() < 0.7 for _ in range(2))
-    english = [f"A {who}", f" in a {en['colour']} {en['clothes']}" * dressed]
-    english += [f" is {en['action']}", f" {en['place']}" * placed, "."]
-    chinese = ["一个", f"穿着{zh['colour']}{zh['clothes']}的" * dressed, zh["who"]]
-    chinese += [f"在{zh['place']}" if placed else "正在", zh["action"], "。"]
-    return "".join(english), "".join(chinese)
+        other = None if in_training_pair else thing.untranslated
+        en[slot] = thing.english
+        zh[slot] = chance.choice([thing.chinese, other or thing.chinese])
+    who = chance.choice([zh["who"], _WITHOUT_GENDER[zh["who"]]])
+    named = f"{chance.choice(_WEARING)} a {en['colour']} {en['clothes']}"
+    clothes = _VAGUE_CLOTHES if chance.random() < VAGUE else named
+    english = f"{en['place']}, a {en['who']} {clothes} is {en['action']}."
+    chinese = f"一个穿着{zh['colour']}{zh['clothes']}的{who}在{zh['place']}{zh['action']}。"
+    return english, chinese
