@@ -7,7 +7,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 PYTHON311 ?= python3.11
 PYTHON312 ?= python3.12
 BIN := .venv/bin
-EXTRAS := video,pretrained,bpe,probes,test
+EXTRAS := video,pretrained,bpe,ctranslate2,probes,test
 PYTEST := pytest -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: install demo test lint test-3.12 test-lowest test-meta test-install check-gpu
@@ -17,7 +17,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml setup.py
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed: make PYTHON=..."; exit 1; }
 	scripts/make-environment "$(PYTHON)" .venv $(TORCH)
-	scripts/install $(BIN)/python -e '.[$(EXTRAS),benchmarks,dev]'
+	scripts/install $(BIN)/python -e '.[$(EXTRAS),dev]'
 	touch $@
 
 demo: install
@@ -54,7 +54,7 @@ test-lowest: .venv-lowest/.installed
 	scripts/make-environment "$(PYTHON311)" .venv-lowest \
 		$$(sed -n 's/^torch==//p' .venv-lowest/constraints.txt)
 	scripts/install .venv-lowest/bin/python -c .venv-lowest/constraints.txt \
-		-e '.[$(EXTRAS),benchmarks]'
+		-e '.[$(EXTRAS)]'
 	touch $@
 
 # The same tests on Meta's own fairseq, under Python 3.10.

@@ -13,12 +13,10 @@ import logging
 import tempfile
 import time
 import warnings
-from argparse import Namespace
 from pathlib import Path
 
 import ctranslate2
 import torch
-from ctranslate2.converters import FairseqConverter
 from fairseq.data.data_utils import collate_tokens
 from fairseq.sequence_generator import SequenceGenerator
 from setups import paper_sized_data, untrained
@@ -63,13 +61,7 @@ def fairseqs_search(translator, source, target, search, videos):
 
 def ctranslate2_settings(data, path, source, target, search, scratch):
     """One worker on all cores or a worker on each, with batches of several sizes."""
-    export(data, path, scratch / "exported")
-    state = torch.load(scratch / "exported/model.pt")
-    settings = Namespace(**{**state["cfg"]["task"], **state["cfg"]["model"], "task": "translation"})
-    torch.save({"args": settings, "model": state["model"]}, scratch / "wrapped.pt")
-    with torch.serialization.safe_globals([Namespace]):
-        converter = FairseqConverter(str(scratch / "wrapped.pt"), str(scratch / "exported"))
-        converter.convert(str(scratch / "served"))
+    export(data, path, scratch / "served", format="ctranslate2")
     limit = 256 if search.max_len_a else search.max_len_b + 1
 
     def setting(workers, threads, batch_size):

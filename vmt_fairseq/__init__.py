@@ -33,7 +33,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in ("Matcher", "Translator"):
+    if name == "Matcher":
         importlib.import_module(f"{__name__}.inference.startup").import_fairseq()
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 

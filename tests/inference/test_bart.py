@@ -15,6 +15,7 @@ from tests.inference import pretrained
 from vmt_fairseq import compat
 from vmt_fairseq.conversion.importing import import_model
 from vmt_fairseq.data.text.vocabulary import MASK, Vocabulary
+from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines, write_lines
 from vmt_fairseq.training.target_text import TargetText, TargetTextConfig, source_text
@@ -174,3 +175,15 @@ def test_what_fairseqs_transformer_lacks_is_refused(saved, tmp_path):
     model.save_pretrained(folder)
     with pytest.raises(InputError, match="final_logits_bias is not zero"):
         import_model(str(folder), ("en", "de"), tmp_path / "out")
+
+
+def test_bart_reads_a_line_as_one_document_and_as_far_as_it_can(saved, tmp_path, caplog):
+    import_model(str(saved), ("en", "de"), tmp_path)
+    translator, limit = vmt.Translator.load(tmp_path, cpu=True), {"max_len_a": 0, "max_len_b": 6}
+    lines = ["A dog runs. A cat sleeps.", "", "red dog runs " * 40]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(saved)
+    sources = tokenizer([lines[0], lines[2].strip()], truncation=True, max_length=64).input_ids
+    first, last = translator.ensemble.search(sources, Search(**limit), 1, None)
+    found = translator.nbest(lines, 1, **limit)
+    assert [found[0], found[2]] == [first.hypotheses, last.hypotheses]
+    assert "reads only 64 pieces of lines 3" in caplog.text

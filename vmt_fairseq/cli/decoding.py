@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from vmt_fairseq.data.features.store import MISSING_VIDEO_POLICIES, FeatureStore
 from vmt_fairseq.decoding.search import Search
-from vmt_fairseq.inference.startup import import_fairseq
+from vmt_fairseq.inference.startup import import_fairseq, prepare_torch
 
 if TYPE_CHECKING:
     from vmt_fairseq.inference.translator import Translator
@@ -39,20 +39,30 @@ def add_model_options(parser: argparse.ArgumentParser, *, optional: bool = False
         type=Path,
         nargs="?" if optional else None,
         metavar="DATA",
-        help="a folder made by `vmt prepare`, `vmt export` or `vmt import`",
+        help="a prepared, exported or imported folder, or that of a downloaded model",
     )
     parser.add_argument(
         "--path",
         type=_checkpoint_paths,
         required=not optional,
         metavar="CKPT[:CKPT]",
-        help="a checkpoint, or several for an ensemble",
+        help="a checkpoint, several for an ensemble, or an exported folder",
     )
     parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
     parser.add_argument(
         "--no-cuda-graphs", action=_NoGraphs, nargs=0, help="start a GPU's kernels one by one"
     )
     add_chance_option(parser)
+
+
+def add_language_options(parser: argparse.ArgumentParser) -> None:
+    for side in ("source", "target"):
+        parser.add_argument(
+            f"-{side[0]}",
+            f"--{side}-lang",
+            metavar="LANG",
+            help=f"the {side} language, for a downloaded checkpoint that does not name it",
+        )
 
 
 def add_chance_option(parser: argparse.ArgumentParser) -> None:
@@ -82,11 +92,9 @@ def search_from(args: argparse.Namespace, **defaults: Any) -> Search:
 
 
 def translator_from(args: argparse.Namespace) -> "Translator":
-    import_fairseq()
-    from vmt_fairseq.decoding.cpu import tune_for_cpu
     from vmt_fairseq.inference.translator import Translator
 
-    tune_for_cpu()
+    prepare_torch()
     return Translator.load(
         args.path, args.data, cpu=args.cpu, check_chance=not args.skip_chance_check
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from vmt_fairseq.cli.decoding import (
     add_decoding_options,
+    add_language_options,
     add_matcher_weight,
     add_video_options,
     search_from,
@@ -25,6 +26,7 @@ def add_command(commands: Any) -> None:
         "or one cue for each cue of subtitles.",
     )
     add_decoding_options(parser)
+    add_language_options(parser)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument(
         "--input",

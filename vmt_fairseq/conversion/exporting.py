@@ -1,4 +1,4 @@
-"""A folder that fairseq loads without this package, and with safe loading on."""
+"""A folder that CTranslate2 runs, or that fairseq loads safely and without this package."""
 
 import dataclasses
 from argparse import Namespace
@@ -22,54 +22,100 @@ from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import new_output, write_lines
 from vmt_fairseq.inference.checkpoints import (
-    EXPORTED,
     UNTRAINED,
     Direction,
     TranslatorCheckpoint,
-    checkpoint_at,
     save_checkpoint,
 )
+from vmt_fairseq.inference.ctranslate2_model import ctranslate2_folder, import_ctranslate2
 from vmt_fairseq.inference.ensemble import Ensemble
+from vmt_fairseq.inference.loading import (
+    EXPORTED,
+    Languages,
+    asks_for_reverse,
+    check_direction,
+    checkpoint_at,
+)
 from vmt_fairseq.models.checkpoint import FORMAT_VERSION, STATE_KEY, fingerprints
 from vmt_fairseq.models.imagination import ImaginationTransformer
 from vmt_fairseq.models.language_tags import TAGS_KEY, LanguageTags
 
 _POSITIONS = ("max_source_positions", "max_target_positions")
+#: The size of a batch, for `from_pretrained`.
+_MAX_TOKENS = 4096
 
 
-def export(data: PreparedData, path: Path, out: Path, *, check_chance: bool = True) -> Direction:
-    """Write the checkpoint with its dictionaries and subword models to the new folder `out`."""
+def export(
+    data: PreparedData,
+    path: Path,
+    out: Path,
+    *,
+    langs: Languages = (None, None),
+    format: str = "fairseq",
+    quantization: str | None = None,
+    check_chance: bool = True,
+) -> Direction:
+    """Write the checkpoint with its dictionaries and subword models to the new folder `out`.
+
+    `format` is `fairseq` or `ctranslate2`, and only the second takes a `quantization`.
+    """
+    if ctranslate2_folder(path):
+        raise InputError(f"{path} is for CTranslate2. Export the checkpoint that it was made from.")
+    if format == "ctranslate2":
+        import_ctranslate2()
     with new_output(out, folder=True) as folder:
         checkpoint = TranslatorCheckpoint(checkpoint_at(path))
-        loaded = Ensemble(data, [checkpoint], torch.device("cpu"), check_chance=check_chance)
+        reverse = asks_for_reverse(data, langs)
+        loaded = Ensemble(data, [checkpoint], cpu=True, reverse=reverse, check_chance=check_chance)
+        check_direction(loaded, langs, name=str(path))
         [model] = loaded.models
         # Imagination translates as a plain Transformer, once its head is left out.
         imagines = isinstance(model, ImaginationTransformer)
         if not imagines and not type(model).__module__.startswith("fairseq."):
-            raise InputError(f"{path} is a {checkpoint.arch}, which fairseq alone cannot run.")
+            runner = "CTranslate2" if format == "ctranslate2" else "fairseq alone"
+            raise InputError(f"{path} is a {checkpoint.arch}, which {runner} cannot run.")
         if imagines:
             del model.video_head
-        source, target = way = loaded.sides.direction
-        manifest = dataclasses.replace(
-            data.manifest, source_lang=source, target_lang=target, splits={}
-        )
-        if way != data.langs:
-            tokenizer = bleu_tokenizer_for_dictionary(
-                loaded.target.symbols, target, tokenized=manifest.form(target).moses
+        manifest, vocabularies = _manifest(data, loaded), (loaded.source, loaded.target)
+        if format == "ctranslate2":
+            from vmt_fairseq.conversion.ctranslate2_export import write_ctranslate2
+
+            write_ctranslate2(folder, loaded, quantization, name=str(path))
+            _write_text_files(folder, manifest, vocabularies)
+        else:
+            write_export(
+                folder,
+                model,
+                _model_settings(checkpoint),
+                manifest,
+                vocabularies,
+                loaded.tags,
+                left_pad_source=utils.eval_bool(checkpoint.task.get("left_pad_source"), True),
+                history=checkpoint.history,
             )
-            manifest = dataclasses.replace(manifest, bleu_tokenizer=tokenizer)
-        write_export(
-            folder,
-            model,
-            _model_settings(checkpoint),
-            manifest,
-            (loaded.source, loaded.target),
-            loaded.sides.tags,
-            left_pad_source=utils.eval_bool(checkpoint.task.get("left_pad_source"), True),
-            history=checkpoint.history,
-        )
-        record_width(folder, target, loaded.target.subwords, loaded.target.full_width)
-    return way
+        record_width(folder, manifest.target_lang, loaded.target.subwords, loaded.target.full_width)
+    return loaded.direction
+
+
+def _manifest(data: PreparedData, loaded: Ensemble) -> Manifest:
+    """The data's, in the model's direction and without splits."""
+    source, target = loaded.direction
+    manifest = dataclasses.replace(data.manifest, source_lang=source, target_lang=target, splits={})
+    if loaded.direction == data.langs:
+        return manifest
+    tokenizer = bleu_tokenizer_for_dictionary(
+        loaded.target.symbols, target, tokenized=manifest.form(target).moses
+    )
+    return dataclasses.replace(manifest, bleu_tokenizer=tokenizer)
+
+
+def _write_text_files(
+    folder: Path, manifest: Manifest, vocabularies: tuple[Vocabulary, Vocabulary]
+) -> None:
+    langs = manifest.source_lang, manifest.target_lang
+    for lang, vocabulary in zip(langs, vocabularies, strict=True):
+        vocabulary.save(folder, lang)
+    write_lines(folder / MANIFEST, [manifest.to_json()])
 
 
 def write_export(
@@ -85,10 +131,7 @@ def write_export(
 ) -> None:
     """Make `folder`. Its checkpoint has plain values only, and the search of `vmt translate`."""
     folder.mkdir()
-    langs = manifest.source_lang, manifest.target_lang
-    for lang, vocabulary in zip(langs, vocabularies, strict=True):
-        vocabulary.save(folder, lang)
-    write_lines(folder / MANIFEST, [manifest.to_json()])
+    _write_text_files(folder, manifest, vocabularies)
 
     source, target = vocabularies
     ours: dict[str, Any] = {
@@ -110,14 +153,14 @@ def write_export(
             # fairseq's own task would run the model without its tags, in the wrong language.
             "_name": "video_translation" if TAGS_KEY in ours else "translation",
             "data": ".",
-            "source_lang": langs[0],
-            "target_lang": langs[1],
+            "source_lang": manifest.source_lang,
+            "target_lang": manifest.target_lang,
             "left_pad_source": left_pad_source,
             **{name: settings[name] for name in _POSITIONS if name in settings},
         },
         "criterion": {"_name": "cross_entropy", "sentence_avg": False},
         "common": _plain(CommonConfig()),
-        "dataset": _plain(DatasetConfig(max_tokens=search.max_tokens)),
+        "dataset": _plain(DatasetConfig(max_tokens=_MAX_TOKENS)),
         "generation": _plain(generation),
         "bpe": _write_source_subwords(folder, source),
         "tokenizer": None,

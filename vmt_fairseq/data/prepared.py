@@ -140,7 +140,7 @@ class PreparedData:
 
     def counts(self, split: str) -> SplitCounts:
         if split not in self.manifest.splits:
-            known = ", ".join(self.manifest.splits)
+            known = ", ".join(self.manifest.splits) or "none"
             raise InputError(f"{self.folder} has no split {split!r}. It has: {known}.")
         return self.manifest.splits[split]
 
@@ -153,14 +153,14 @@ class PreparedData:
             if (self.folder / kind.file_name(self._known(lang))).is_file():
                 return kind.scheme
         if Gpt2Bpe.is_in(self.folder):
-            return Vocabulary.load(self.folder, lang).scheme
+            return self.vocabulary(lang).scheme
         return WholeWords.scheme
 
     def needs_full_width(self, lang: str) -> bool:
         """Whether decoded text must get back the full-width punctuation that the corpus has."""
         if self.scheme(lang) != Subwords.scheme:
             return False
-        return Vocabulary.load(self.folder, lang).full_width
+        return self.vocabulary(lang).full_width
 
     def sentencepiece_model(self, lang: str) -> bytes:
         """The language's SentencePiece model, or else one learnt from its training text."""
@@ -175,6 +175,9 @@ class PreparedData:
 
     def dictionary(self, lang: str) -> Path:
         return self.folder / f"dict.{self._known(lang)}.txt"
+
+    def vocabulary(self, lang: str) -> Vocabulary:
+        return Vocabulary.load(self.folder, self._known(lang))
 
     def text(self, split: str, lang: str) -> list[str]:
         """One side of a split's pairs, as plain text."""

@@ -32,7 +32,7 @@ def backtranslate(
     source_lang, target_lang = data.langs
     translator = Translator.load(paths, data, cpu=cpu, reverse=True, check_chance=check_chance)
     _check_reverse(translator, paths[0])
-    if tag and SYNTHETIC_TAG not in translator.ensemble.sides.target:
+    if tag and SYNTHETIC_TAG not in translator.ensemble.target:
         raise InputError(
             f"{data.dictionary(source_lang)} has no {SYNTHETIC_TAG} symbol, because it was not "
             "built by `vmt prepare`. Leave out --tag."

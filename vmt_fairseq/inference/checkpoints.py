@@ -30,8 +30,6 @@ from vmt_fairseq.models.language_tags import LanguageTags, trained_directions
 
 Direction = tuple[str, str]
 
-#: The checkpoint of an exported folder. fairseq's `from_pretrained` looks for this name.
-EXPORTED = "model.pt"
 #: The history of a model that fairseq has not trained.
 UNTRAINED = {
     "criterion_name": "CrossEntropyCriterion",
@@ -55,9 +53,9 @@ class Sides:
 class TranslatorCheckpoint:
     """A loaded checkpoint. Nothing that it names is opened: no data folder, no `user_dir`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, lazily: bool = False) -> None:
         self.path = path
-        self.state = load_checkpoint(path)
+        self.state = load_checkpoint(path, lazily=lazily)
         config: Any = OmegaConf.to_container(self.state["cfg"], resolve=True, enum_to_str=True)
         self.config: dict[str, Any] = config
         self.weights: dict[str, Tensor] = self.state["model"]
@@ -194,11 +192,6 @@ def save_checkpoint(path: Path, state: Mapping[str, Any], history: Mapping[str, 
     # Given a path, torch hides the system's error, such as that of a full disk.
     with open(path, "wb") as file:
         torch.save({**training, **state}, file)
-
-
-def checkpoint_at(path: Path) -> Path:
-    """`path` itself, or the checkpoint in it if it is an exported folder."""
-    return path / EXPORTED if (path / EXPORTED).is_file() else path
 
 
 def _as_dict(settings: Namespace | Mapping[str, Any] | None) -> dict[str, Any]:

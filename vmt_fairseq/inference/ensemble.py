@@ -1,45 +1,43 @@
-"""One or more checkpoints, loaded to translate between a prepared folder's languages."""
+"""One or more checkpoints, which torch runs to translate between a folder's languages."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq.data import data_utils
 
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.prepared import PreparedData
-from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG
-from vmt_fairseq.data.text.fit import LINES_TO_JUDGE_BY, check_fit
-from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.video_dataset import VideoBatch
-from vmt_fairseq.decoding.batches import Prompt
+from vmt_fairseq.decoding.batches import Prompt, VideosOf, score_all, search_all
 from vmt_fairseq.decoding.chance import Pair, check_above_chance
+from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.inference.backend import Backend, Beam, Rows
 from vmt_fairseq.inference.checkpoints import Sides, TranslatorCheckpoint
+from vmt_fairseq.inference.hypothesis import Hypothesis
 from vmt_fairseq.inference.videos import LineVideos, Videos
 
 _PAIRS_FOR_CHANCE = 100
 
 
-class Ensemble:
-    """The models, and the way from text and videos to their inputs and back."""
+class Ensemble(Backend):
+    """It runs on the GPU if there is one, unless `cpu` is set."""
 
     def __init__(
         self,
         data: PreparedData,
         checkpoints: Iterable[TranslatorCheckpoint],
-        device: torch.device,
         *,
+        cpu: bool = False,
         reverse: bool = False,
         check_chance: bool = True,
     ) -> None:
-        self._data = data
-        vocabularies = {lang: Vocabulary.load(data.folder, lang) for lang in data.langs}
+        self.on_gpu = torch.cuda.is_available() and not cpu
+        device = torch.device("cuda" if self.on_gpu else "cpu")
+        vocabularies = {lang: data.vocabulary(lang) for lang in data.langs}
         self.models: list[Any] = []
-        #: The features that each fusion model was trained on.
         self.feature_kinds: dict[Path, FeatureKind] = {}
         members: dict[Path, Sides] = {}
         unverified: dict[Path, Any] = {}
@@ -58,92 +56,59 @@ class Ensemble:
                 unverified[path] = model
 
         tags, dictionary = self.sides.tags, self.sides.target
-        self.source, self.target = (
-            vocabularies[lang].extended(tags.added) for lang in self.sides.direction
+        max_positions = (
+            min(model.max_positions()[0] for model in self.models),
+            min(model.max_decoder_positions() for model in self.models),
         )
-        self.decode = self.target.detokenizer(hidden={SYNTHETIC_TAG, *tags.target_symbols})
+        in_order = {lang: vocabularies[lang] for lang in self.sides.direction}
+        super().__init__(data, in_order, tags, max_positions)
         self.prompt = Prompt(
             start=dictionary.index(tags.start),
             forced=tuple(map(dictionary.index, tags.forced)),
             end=dictionary.index(tags.after_target[-1]),
         )
-        #: The most tokens that every model reads, and that it writes after the prompt.
-        self.source_room = min(model.max_positions()[0] for model in self.models)
-        self.target_room = min(model.max_decoder_positions() for model in self.models)
-        self.target_room -= len(self.prompt.forced)
         pairs = self._sample_pairs() if unverified else []
         for path, model in unverified.items():
             check_above_chance(model, dictionary, pairs, prompt=self.prompt, name=str(path))
 
-    def check_text(self, lines: Sequence[str], lang: str) -> None:
-        """Refuse text that would not reach the models as their training data did."""
-        if len(lines) >= LINES_TO_JUDGE_BY:
-            vocabulary = self.source if lang == self.sides.direction[0] else self.target
-            dictionary = str(self._data.dictionary(lang))
-            check_fit(vocabulary, lines, text=f"the {lang} text", dictionary=dictionary)
-
-    def encode_sources(self, lines: Sequence[str]) -> list[list[int]]:
-        return self._framed_sources(self.source.encode_all(lines))
-
-    def stored_sources(self, split: str) -> list[list[int]]:
-        """A split as `fairseq-generate` reads it. A lab's subwords may split its text otherwise."""
-        stored = self._stored(split)
-        return self._framed_sources(stored[row].tolist() for row in range(len(stored)))
-
-    @cached_property
-    def longest_training_source(self) -> int:
-        """In tokens with any tags, or 0 without training data."""
-        stored: Any = self._stored("train") if "train" in self._data.manifest.splits else []
-        if not len(stored):
-            return 0
-        tags = len(self.encode_sources([""])[0]) - 1
-        return int(stored.sizes.max()) + tags
-
-    def encode_targets(self, lines: Sequence[str]) -> list[list[int]]:
-        """The tokens that follow the prompt."""
-        framed = (
-            self.sides.tags.frame_target(tokens, self.sides.target)
-            for tokens in self.target.encode_all(lines)
+    def search(
+        self, sources: Rows, search: Search, count: int, videos: LineVideos | None
+    ) -> list[Beam]:
+        beams = search_all(
+            self.models,
+            self.sides.target,
+            sources,
+            search,
+            count=count,
+            prompt=self.prompt,
+            videos=self._video_reader(videos),
         )
-        return [tokens[len(self.prompt.forced) :] for tokens in framed]
+        return [
+            Beam([Hypothesis(self.decode(one.tokens), one.score) for one in beam], beam[0].cut_off)
+            for beam in beams
+        ]
 
-    def check_videos(self, videos: LineVideos | None) -> None:
-        for path, kind in self.feature_kinds.items():
-            if videos is None:
-                raise InputError(
-                    f"{path} reads the video. Give its features: --video-features F.h5, "
-                    "or videos= in Python."
-                )
-            if isinstance(videos, Videos):
-                kind.check(videos.store, name=str(path))
+    def score(
+        self, sources: Rows, targets: Rows, search: Search, videos: LineVideos | None
+    ) -> list[float]:
+        return score_all(
+            self.models,
+            self.sides.target,
+            sources,
+            targets,
+            search,
+            prompt=self.prompt,
+            videos=self._video_reader(videos),
+        )
 
-    def feature_kind(self) -> FeatureKind:
-        """The features that every fusion model among them takes."""
-        (first, kind), *others = self.feature_kinds.items()
-        if different := [path for path, other in others if other != kind]:
-            raise InputError(f"{first} and {different[0]} were trained on different features.")
-        return kind
-
-    def video_reader(self, videos: LineVideos | None) -> Callable[[list[int]], VideoBatch] | None:
+    def _video_reader(self, videos: LineVideos | None) -> VideosOf | None:
         """What gives a search the videos of a batch."""
         if videos is None or not self.feature_kinds:
             return None
         if isinstance(videos, Videos):
-            return lambda lines: videos.select(lines).read()
+            return lambda lines: VideoBatch.read(videos.store, videos.select(lines).ids)
         width = self.feature_kind().dim
         return lambda lines: VideoBatch.of([videos[line] for line in lines], width)
-
-    def _stored(self, split: str) -> Any:
-        data, lang = self._data, self.sides.direction[0]
-        prefix = data.folder / f"{split}.{'-'.join(data.langs)}.{lang}"
-        count = data.counts(split).pairs
-        stored = data_utils.load_indexed_dataset(str(prefix)) if count else []
-        if stored is None or len(stored) != count:
-            raise InputError(f"{prefix}.bin is missing or damaged. Run `vmt prepare` again.")
-        return stored
-
-    def _framed_sources(self, rows: Iterable[Sequence[int]]) -> list[list[int]]:
-        return [self.sides.tags.frame_source(tokens, self.sides.source) for tokens in rows]
 
     def _sample_pairs(self) -> list[Pair]:
         """Pairs from all over the smallest split that has enough, or else from the largest."""

@@ -7,7 +7,7 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vmt_fairseq.data.corpora.text_files import read_ids_for
 from vmt_fairseq.data.features.store import FeatureStore
@@ -17,17 +17,16 @@ from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import new_output, read_lines, write_lines
 from vmt_fairseq.inference.hypothesis import Hypothesis
-from vmt_fairseq.inference.startup import import_fairseq
+from vmt_fairseq.inference.loading import needs_torch, open_data
+from vmt_fairseq.inference.startup import import_fairseq, prepare_torch
 from vmt_fairseq.inference.submission import submission_json, submission_keys
+from vmt_fairseq.inference.translator import Translator
+from vmt_fairseq.inference.videos import Videos
 from vmt_fairseq.subtitles.cues import SUBTITLE_SUFFIXES, Subtitles
 from vmt_fairseq.subtitles.layout import warn_of_unreadable
 from vmt_fairseq.subtitles.mending import is_timing
 from vmt_fairseq.subtitles.projection import translated_cues
 from vmt_fairseq.subtitles.transcript import Sentence, Transcript
-
-if TYPE_CHECKING:
-    from vmt_fairseq.inference.translator import Translator
-    from vmt_fairseq.inference.videos import Videos
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +40,8 @@ class Job:
     data: Path
     path: list[Path]
     search: Search
+    source_lang: str | None = None
+    target_lang: str | None = None
     input: Path | None = None
     encoding: str = "UTF-8"
     keep_lines: bool = False
@@ -110,7 +111,7 @@ class Outcome:
 
 def run_job(job: Job) -> Outcome:
     """Translate, and write the files that `job` names. They appear whole or not at all."""
-    data = PreparedData(job.data)
+    data = open_data(job.data, job.path[0], (job.source_lang, job.target_lang))
     keys = submission_keys(data, job.split) if job.submission and job.split else []
     subtitles = Subtitles.read(job.input, job.encoding) if job.input and job.has_subtitles else None
     lines = (
@@ -123,13 +124,15 @@ def run_job(job: Job) -> Outcome:
             path and outputs.enter_context(new_output(path, overwrite=job.overwrite, inputs=inputs))
             for path in (job.output, job.submission)
         )
-        import_fairseq()
-        from vmt_fairseq.decoding.cpu import tune_for_cpu
-        from vmt_fairseq.inference.translator import Translator
-
-        tune_for_cpu()
+        if needs_torch(job.path) or job.rerank:
+            prepare_torch()
         translator = Translator.load(
-            job.path, data, cpu=job.cpu, check_chance=not job.skip_chance_check
+            job.path,
+            data,
+            source_lang=job.source_lang,
+            target_lang=job.target_lang,
+            cpu=job.cpu,
+            check_chance=not job.skip_chance_check,
         )
         if submission and translator.source_lang != data.manifest.source_lang:
             raise InputError(
@@ -170,7 +173,7 @@ def _read_text(path: Path | None, encoding: str) -> list[str]:
     return lines
 
 
-def _stored_videos(job: Job, data: PreparedData, lines: list[str]) -> "Videos | None":
+def _stored_videos(job: Job, data: PreparedData, lines: list[str]) -> Videos | None:
     if job.video_features is None:
         return None
     store, name = FeatureStore(job.video_features), str(job.ids or job.split)
@@ -179,29 +182,29 @@ def _stored_videos(job: Job, data: PreparedData, lines: list[str]) -> "Videos | 
     else:
         ids = data.ids(name)
     import_fairseq()
-    from vmt_fairseq.inference.videos import Videos
-
     return Videos.find(store, ids, name=name, policy=job.missing_videos)
 
 
 def _translate(
     job: Job,
-    translator: "Translator",
+    translator: Translator,
     lines: list[str],
     videos: Any,
     sentences: list[Sentence] | None = None,
 ) -> list[list[Hypothesis]]:
     """`sentences` give the times of the lines, where those come from subtitles."""
-    from vmt_fairseq.inference.cue_videos import cue_videos
-    from vmt_fairseq.matching.matcher import Matcher
+    matcher = rerank_videos = None
+    if job.rerank:
+        from vmt_fairseq.matching.matcher import Matcher
 
-    matcher = Matcher.load(job.rerank, cpu=job.cpu) if job.rerank else None
-    rerank_videos = None
+        matcher = Matcher.load(job.rerank, cpu=job.cpu)
     if not matcher and not translator.reads_video:
         if job.video or job.video_features:
             logger.warning("this model reads no video, so the video goes unused without --rerank")
         videos = None
     elif job.video and sentences is not None:
+        from vmt_fairseq.inference.cue_videos import cue_videos
+
         videos, rerank_videos = cue_videos(job.video, sentences, translator, matcher, job.backbone)
     return translator.nbest(
         lines if job.split is None else translator.split(job.split),
@@ -218,7 +221,7 @@ def _translate(
 
 
 def _translate_subtitles(
-    job: Job, translator: "Translator", subtitles: Subtitles, videos: "Videos | None"
+    job: Job, translator: Translator, subtitles: Subtitles, videos: Videos | None
 ) -> Subtitles:
     transcript = Transcript(subtitles.cues, translator.source_lang, keep_cues=job.keep_lines)
     sentences = transcript.sentences

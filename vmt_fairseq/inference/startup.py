@@ -51,3 +51,11 @@ def import_fairseq() -> None:
             gc.unfreeze()
         if collecting:
             gc.enable()
+
+
+def prepare_torch() -> None:
+    """For a command that runs a model in torch: import fairseq, and tune the process for a CPU."""
+    import_fairseq()
+    from vmt_fairseq.decoding.cpu import tune_for_cpu
+
+    tune_for_cpu()

@@ -5,23 +5,23 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from vmt_fairseq.data.arguments import Video, as_number, as_sentences, as_videos
-from vmt_fairseq.data.prepared import MANIFEST, PreparedData
+from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.form import refuse_subword_marks
-from vmt_fairseq.decoding.batches import score_all, search_all
 from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError, name_some
-from vmt_fairseq.inference.checkpoints import TranslatorCheckpoint, checkpoint_at
-from vmt_fairseq.inference.ensemble import Ensemble
 from vmt_fairseq.inference.hypothesis import RERANKING_BEAM, Hypothesis, TargetScore
 from vmt_fairseq.inference.line_parts import LineParts, short_parts
-from vmt_fairseq.inference.reranking import reranked
+from vmt_fairseq.inference.loading import Languages, load_backend, open_data
 from vmt_fairseq.inference.videos import LineVideos, Videos, select_videos
-from vmt_fairseq.matching.matcher import Matcher
+
+# A CTranslate2 export translates without torch, so torch is imported only where it is needed.
+if TYPE_CHECKING:
+    import torch
+
+    from vmt_fairseq.matching.matcher import Matcher
 
 logger = logging.getLogger(__name__)
 
@@ -54,22 +54,28 @@ class Translator:
         data: PreparedData,
         paths: Sequence[Path],
         *,
+        langs: Languages = (None, None),
         cpu: bool = False,
         reverse: bool = False,
         check_chance: bool = True,
     ) -> None:
         self.data = data
-        self.device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
-        checkpoints = map(TranslatorCheckpoint, paths)
-        self.ensemble = Ensemble(
-            data, checkpoints, self.device, reverse=reverse, check_chance=check_chance
+        self.ensemble = load_backend(
+            data, paths, langs=langs, cpu=cpu, reverse=reverse, check_chance=check_chance
         )
-        self.source_lang, self.target_lang = self.ensemble.sides.direction
+        self.source_lang, self.target_lang = self.ensemble.direction
         self.tokenized = data.manifest.tokenized
         #: What has been done to the output's text, such as lower-casing.
         self.target_form = data.manifest.form(self.target_lang)
         #: Whether a fusion model is among the checkpoints, so that it needs `videos`.
         self.reads_video = bool(self.ensemble.feature_kinds)
+
+    @property
+    def device(self) -> "torch.device":
+        """Where it translates. The features of a film are computed there too."""
+        import torch
+
+        return torch.device("cuda" if self.ensemble.on_gpu and torch.cuda.is_available() else "cpu")
 
     @classmethod
     def load(
@@ -77,30 +83,28 @@ class Translator:
         path: AnyPath | Sequence[AnyPath],
         data: AnyPath | PreparedData | None = None,
         *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         cpu: bool = False,
         reverse: bool = False,
         check_chance: bool = True,
     ) -> "Translator":
         """Load a checkpoint, a list of them as an ensemble, or an exported folder.
 
-        `data` is the prepared folder that has the dictionaries; an export needs none. It runs on
-        the GPU if there is one, unless `cpu` is set. With `reverse`, a many-to-many model
-        translates from the data's target language. `check_chance` refuses a plain fairseq
-        checkpoint that scores at chance on the data, as it does with other dictionaries.
+        `data` is the prepared folder that has the dictionaries. An export needs none, and nor does
+        a checkpoint that has its dictionaries and subword model beside it. `source_lang` and
+        `target_lang` are for one of those that does not name its languages. It runs on the GPU if
+        there is one, unless `cpu` is set. With `reverse`, a many-to-many model translates from the
+        data's target language. `check_chance` refuses a plain fairseq checkpoint that scores at
+        chance on the data, as it does with other dictionaries.
         """
-        given = [path] if isinstance(path, str | os.PathLike) else path
-        paths = [checkpoint_at(Path(each)) for each in given]
+        paths = [Path(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
         if not paths:
             raise InputError("a translator needs at least one checkpoint.")
-        if data is None:
-            data = paths[0].parent
-            if not (data / MANIFEST).is_file():
-                raise InputError(
-                    f"{paths[0]} is not in an exported folder. Give the prepared folder that it "
-                    "was trained on, as data=."
-                )
-        prepared = data if isinstance(data, PreparedData) else PreparedData(Path(data))
-        return cls(prepared, paths, cpu=cpu, reverse=reverse, check_chance=check_chance)
+        langs = source_lang, target_lang
+        if not isinstance(data, PreparedData):
+            data = open_data(None if data is None else Path(data), paths[0], langs)
+        return cls(data, paths, langs=langs, cpu=cpu, reverse=reverse, check_chance=check_chance)
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """Each line's best translation. It takes `videos`, `rerank`, `beam` and all of `nbest`."""
@@ -112,7 +116,7 @@ class Translator:
         count: int,
         *,
         videos: Iterable[Video] | None = None,
-        rerank: Matcher | None = None,
+        rerank: "Matcher | None" = None,
         rerank_videos: Iterable[Video] | None = None,
         rerank_weight: float | None = None,
         check_matcher: bool = True,
@@ -137,7 +141,7 @@ class Translator:
         search = _with_settings(search, settings)
         count = as_number(count, "count", int)
         # fairseq narrows a beam that is wider than the dictionary.
-        width = min(search.beam, len(self.ensemble.sides.target) - 1)
+        width = min(search.beam, len(self.ensemble.target.symbols) - 1)
         if not 1 <= count <= width:
             raise InputError(f"--nbest is at most {width} with this beam and dictionary.")
         lines = lines if isinstance(lines, SplitLines) else as_sentences(lines, "lines")
@@ -157,11 +161,14 @@ class Translator:
             parts = LineParts.whole(lines)
         else:
             refuse_subword_marks(lines, f"the {self.source_lang} text")
+            keep_lines = keep_lines or self.ensemble.reads_documents
             parts = LineParts.of_raw_text(lines, self.source_lang, keep_lines=keep_lines)
             parts = dataclasses.replace(parts, texts=self._to_form(parts.texts, self.source_lang))
         line_of_part, sources = self._sources(parts)
         beams = self._search(sources, line_of_part, videos, search, width if rerank else count)
         if rerank and rerank_videos is not None:
+            from vmt_fairseq.inference.reranking import reranked
+
             beams = reranked(
                 beams,
                 rerank,
@@ -199,15 +206,7 @@ class Translator:
                     f"the model scores {room:,} pieces at most. "
                     f"Shorten {name} {name_some(overlong)}."
                 )
-        means = score_all(
-            ensemble.models,
-            ensemble.sides.target,
-            sources,
-            wanted,
-            search or Search(),
-            prompt=ensemble.prompt,
-            videos=ensemble.video_reader(videos),
-        )
+        means = ensemble.score(sources, wanted, search or Search(), videos)
         return [TargetScore(mean, len(row)) for mean, row in zip(means, wanted, strict=True)]
 
     def split(self, name: str) -> SplitLines:
@@ -247,7 +246,9 @@ class Translator:
             )
         self.ensemble.check_videos(videos)
 
-    def _check_matcher(self, matcher: Matcher, videos: LineVideos | None) -> None:
+    def _check_matcher(self, matcher: "Matcher", videos: LineVideos | None) -> None:
+        from vmt_fairseq.matching.matcher import Matcher
+
         if not isinstance(matcher, Matcher):
             raise InputError(f"rerank= takes what Matcher.load returns, not {matcher!r}.")
         if videos is None:
@@ -258,6 +259,8 @@ class Translator:
 
     def _sources(self, parts: LineParts) -> tuple[list[int], list[list[int]]]:
         """What is searched, as the index of its line and its tokens. Overlong parts are cut."""
+        if self.ensemble.reads_documents:
+            return self._truncated_sources(parts)
         encode, room = self.ensemble.encode_sources, self.ensemble.source_room
         room = min(room, max(_SENTENCE_TOKENS, self.ensemble.longest_training_source))
         # A translation may be longer than its source, and must fit too.
@@ -285,6 +288,16 @@ class Translator:
             )
         return line_of_part, sources
 
+    def _truncated_sources(self, parts: LineParts) -> tuple[list[int], list[list[int]]]:
+        """As `_sources`, for a model that needs a document at once. It reads what fits."""
+        ensemble, room = self.ensemble, self.ensemble.source_room
+        [empty] = ensemble.encode_sources([""])
+        rows = zip(parts.lines, self._encoded(parts.texts), strict=True)
+        by_line = {line: tokens for line, tokens in rows if tokens != empty}
+        if overlong := [line + 1 for line, tokens in by_line.items() if len(tokens) > room]:
+            logger.warning(f"the model reads only {room:,} pieces of lines {name_some(overlong)}")
+        return list(by_line), list(map(ensemble.truncated, by_line.values()))
+
     def _search(
         self,
         sources: list[list[int]],
@@ -295,28 +308,17 @@ class Translator:
     ) -> list[list[Hypothesis]]:
         logger.info(
             f"translating {len(set(line_of_part)):,} lines from {self.source_lang} to "
-            f"{self.target_lang} on the {'CPU' if self.device.type == 'cpu' else 'GPU'}"
+            f"{self.target_lang} on the {'GPU' if self.ensemble.on_gpu else 'CPU'}"
         )
-        ensemble = self.ensemble
         videos = None if videos is None else select_videos(videos, line_of_part)
-        beams = search_all(
-            ensemble.models,
-            ensemble.sides.target,
-            sources,
-            search,
-            count=count,
-            prompt=ensemble.prompt,
-            videos=ensemble.video_reader(videos),
-        )
-        cut = {line + 1 for line, beam in zip(line_of_part, beams, strict=True) if beam[0].cut_off}
+        beams = self.ensemble.search(sources, search, count, videos)
+        cut = {line + 1 for line, beam in zip(line_of_part, beams, strict=True) if beam.cut_off}
         if cut:
             logger.warning(
                 f"{len(cut):,} of the translations reached the length limit "
                 f"(--max-len-a, --max-len-b), on lines {name_some(sorted(cut))}"
             )
-        return [
-            [Hypothesis(ensemble.decode(one.tokens), one.score) for one in beam] for beam in beams
-        ]
+        return [beam.hypotheses for beam in beams]
 
 
 def _with_settings(search: Search, settings: dict[str, Any]) -> Search:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from vmt_fairseq.data import FeatureStore
-from vmt_fairseq.data.video_dataset import VideoBatch, find_videos
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,9 @@ class Videos(Sequence[np.ndarray | None]):
 
     @classmethod
     def find(cls, store: FeatureStore, ids: Sequence[str], *, name: str, policy: str) -> "Videos":
+        # Only here, so that text is translated without the seconds that importing fairseq takes.
+        from vmt_fairseq.data.video_dataset import find_videos
+
         found = find_videos(ids, store, split=name, policy=policy)
         return cls(store, [video if has else None for video, has in zip(ids, found, strict=True)])
 
@@ -38,9 +40,6 @@ class Videos(Sequence[np.ndarray | None]):
 
     def select(self, lines: Iterable[int]) -> "Videos":
         return Videos(self.store, [self.ids[index] for index in lines])
-
-    def read(self) -> VideoBatch:
-        return VideoBatch.read(self.store, self.ids)
 
 
 #: One array of shape (segments, dim) for each line, or None for a line without a video.

@@ -1,17 +1,20 @@
 """The tags that tell a multilingual model which languages it reads and writes.
 
 fairseq's tasks add them while loading data, so a checkpoint shows them only in its task's settings.
+Importing this loads neither torch nor fairseq.
 """
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from fairseq.data import Dictionary
-from fairseq.data.multilingual.multilingual_utils import augment_dictionary, get_lang_tok
+from typing import TYPE_CHECKING, Any
 
 from vmt_fairseq.errors import InputError
+
+if TYPE_CHECKING:
+    from fairseq.data import Dictionary
+
+    from vmt_fairseq.data.text.vocabulary import Vocabulary
 
 BOS, EOS = "<s>", "</s>"
 #: The entry of our checkpoint state that holds `LanguageTags.to_state()`.
@@ -75,7 +78,7 @@ class LanguageTags:
     def target_symbols(self) -> set[str]:
         return {self.start, *self.before_target, *self.after_target}
 
-    def extend(self, source: Dictionary, target: Dictionary, *, name: str) -> None:
+    def extend(self, source: "Dictionary", target: "Dictionary", *, name: str) -> None:
         """Append to the dictionaries what the checkpoint's own task would."""
         for dictionary, needed in ((source, self.source_symbols), (target, self.target_symbols)):
             for symbol in self.added:
@@ -88,11 +91,15 @@ class LanguageTags:
                     "that file, in its order."
                 )
 
-    def frame_source(self, tokens: Sequence[int], dictionary: Dictionary) -> list[int]:
+    def frame_source(
+        self, tokens: Sequence[int], dictionary: "Dictionary | Vocabulary"
+    ) -> list[int]:
         """The tokens of a source, which end in `</s>`, as the model reads them."""
         return _framed(self.before_source, tokens, self.after_source, dictionary)
 
-    def frame_target(self, tokens: Sequence[int], dictionary: Dictionary) -> list[int]:
+    def frame_target(
+        self, tokens: Sequence[int], dictionary: "Dictionary | Vocabulary"
+    ) -> list[int]:
         """The tokens of a target, which end in `</s>`, as the model writes them after `start`."""
         return _framed(self.before_target, tokens, self.after_target, dictionary)
 
@@ -134,6 +141,9 @@ def _of_mbart(task: Any, source_lang: str, target_lang: str) -> LanguageTags:
 
 
 def _of_many_to_many(task: Any, source_lang: str, target_lang: str) -> LanguageTags:
+    from fairseq.data import Dictionary
+    from fairseq.data.multilingual.multilingual_utils import augment_dictionary, get_lang_tok
+
     style = _setting(task, "lang_tok_style") or "multilingual"
     by_options = _setting(task, "encoder_langtok"), _setting(task, "decoder_langtok") and "tgt"
     source_spec, target_spec = (_setting(task, "langtoks") or {}).get("main", by_options)
@@ -159,7 +169,10 @@ def _of_many_to_many(task: Any, source_lang: str, target_lang: str) -> LanguageT
 
 
 def _framed(
-    before: Sequence[str], tokens: Sequence[int], after: Sequence[str], dictionary: Dictionary
+    before: Sequence[str],
+    tokens: Sequence[int],
+    after: Sequence[str],
+    dictionary: "Dictionary | Vocabulary",
 ) -> list[int]:
     return [*map(dictionary.index, before), *tokens[:-1], *map(dictionary.index, after)]
 

@@ -3,6 +3,7 @@
 Only `Vocabulary.dictionary` imports fairseq, which takes seconds.
 """
 
+import copy
 import io
 import logging
 import re
@@ -125,24 +126,33 @@ class Vocabulary:
             path = folder / "dict.txt"
         if not path.is_file():
             raise InputError(f"{folder} has no {path.name}. Check the folder and the languages.")
+        return cls.read(path).with_subwords(folder, lang, subwords or stored_subwords(folder, lang))
+
+    @classmethod
+    def read(cls, path: Path) -> "Vocabulary":
+        """A dictionary alone, which splits text into whole words."""
         rows = read_lines(path)
         while rows and not rows[-1].strip():
             rows.pop()
-        subwords = subwords or stored_subwords(folder, lang)
-        vocabulary = cls(subwords or WholeWords(), rows, path)
-        scheme = subwords.scheme if subwords else detect_scheme(vocabulary.symbols)
+        return cls(WholeWords(), rows, path)
+
+    def with_subwords(self, folder: Path, lang: str, subwords: Segmenter | None) -> "Vocabulary":
+        """The dictionary of `folder` with its subwords. None is refused where it needs some."""
+        scheme = subwords.scheme if subwords else detect_scheme(self.symbols)
         if subwords is None and scheme == Gpt2Bpe.scheme:
-            vocabulary.subwords = Gpt2Bpe.load(folder)
+            subwords = Gpt2Bpe.load(folder)
         elif subwords is None and scheme != WholeWords.scheme:
             options = {"sentencepiece": "--spm-model", "subword_nmt": "--bpe-codes"}
             fix = f"Give `vmt prepare` the {options.get(scheme)} that made them."
             raise InputError(
-                f"{path} holds subwords, but {folder} has no {Subwords.file_name(lang)} or "
-                f"{BpeCodes.file_name(lang)}. "
+                f"the {lang} dictionary holds subwords, but {folder} has no "
+                f"{Subwords.file_name(lang)} or {BpeCodes.file_name(lang)}. "
                 + (fix if scheme in options else "Text cannot be split into WordPieces here.")
             )
-        vocabulary.full_width = needs_full_width(folder, lang, subwords, vocabulary.symbols)
-        return vocabulary
+        complete = copy.copy(self)
+        complete.subwords = subwords or WholeWords()
+        complete.full_width = needs_full_width(folder, lang, subwords, self.symbols)
+        return complete
 
     def save(self, folder: Path, lang: str) -> None:
         for name, content in self.subwords.files(lang).items():
@@ -162,6 +172,10 @@ class Vocabulary:
 
     def __contains__(self, symbol: str) -> bool:
         return symbol in self._indices
+
+    def index(self, symbol: str) -> int:
+        """A symbol's token, as in fairseq's dictionary."""
+        return self._indices.get(symbol, self.unk)
 
     def encode(self, line: str) -> list[int]:
         """The tokens of a line that has the data's form, closed by the end of sentence."""
