@@ -49,18 +49,11 @@ def pair_cues(source: Sequence[Cue], target: Sequence[Cue], langs: tuple[str, st
         [_span(each) for each in transcript.sentences if not each.pieces[0].speech.is_sound]
         for transcript in transcripts
     ]
-
     if _is_copied(sides[0], sides[1]) or _is_copied(sides[1], sides[0]):
         return Pairing([], 0.0, [], bilingual)
 
     def pairing(pairs: Sequence[Pair], stretches: list[Stretch], estimated: int = 0) -> Pairing:
-        kept = [
-            pair
-            for pair in pairs
-            if not any(
-                _holds_copy(_words(one.text), other.text) for one, other in (pair, pair[::-1])
-            )
-        ]
+        kept = [pair for pair in pairs if not _repeats(*pair) and not _repeats(*pair[::-1])]
         shares = (
             _length([pair[side] for pair in kept]) / max(_length(spans), 1)
             for side, spans in enumerate(sides)
@@ -110,11 +103,13 @@ def _own_lines(cues: Sequence[Cue], others: Sequence[Cue]) -> list[Cue] | None:
 
 def _is_copied(spans: Sequence[Span], others: Sequence[Span]) -> bool:
     """Whether many of the texts stand in the other file too, alone or beside a translation."""
-    sample, text = (
-        spans[:: 1 + len(spans) // _SAMPLE_SIZE],
-        _words(" ".join(each.text for each in others)),
-    )
+    sample = spans[:: 1 + len(spans) // _SAMPLE_SIZE]
+    text = _words(" ".join(each.text for each in others))
     return sum(_holds_copy(text, span.text) for span in sample) > _MIN_SHARE_BILINGUAL * len(sample)
+
+
+def _repeats(span: Span, other: Span) -> bool:
+    return _holds_copy(_words(span.text), other.text)
 
 
 def _holds_copy(words: str, text: str) -> bool:
