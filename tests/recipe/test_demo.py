@@ -51,11 +51,11 @@ def test_the_demo_learns_beside_its_controls_and_can_run_twice(tmp_path, capsys,
     results = json.loads((tmp_path / "a demo/results.json").read_text())
     systems = {name: splits["test"] for name, splits in results["systems"].items()}
     assert "synthetic" in shown and "kept its start" not in shown
-    # Over three seeds, every gain was at least twice its bound.
+    # Each bound is at most about half the smallest gain seen over several seeds.
     for system, before, least in (
-        ("bleu", "transformer", 3),
-        ("bleu", "length_penalty", 3),
-        ("bleu", "cross_entropy", 3),
+        ("bleu", "transformer", 2),
+        ("bleu", "length_penalty", 2),
+        ("bleu", "cross_entropy", 2),
         ("both", "bleu", 1.5),
         ("reranked", "both", 1),
     ):

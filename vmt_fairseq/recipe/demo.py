@@ -52,7 +52,7 @@ _STEPS = [
         {"wrong videos": "both_wrong_video"},
     ),
     _Step(
-        "Some sources say only 'child' or 'person', and the video shows the gender.",
+        "The video shows what is still missing: the gender of a 'child', or a word not yet learnt.",
         "Reranking by the video",
         "reranked",
         "both",
