@@ -74,7 +74,7 @@ def test_text_and_tokens_agree_with_fairseqs_encoder(data_bin):
     [
         ("encoder.json", None, "encoder.json and vocab.bpe must lie beside it"),
         ("encoder.json", "<html>", "not those of GPT-2's BPE"),
-        ("vocab.bpe", "xyz zy", "does not belong to encoder.json"),
+        ("vocab.bpe", "#version: 0.2\ne r\n", "cut short, or does not belong to encoder.json"),
     ],
 )
 def test_missing_or_wrong_files_are_named(data_bin, tmp_path, name, content, message):

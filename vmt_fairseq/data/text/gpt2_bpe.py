@@ -1,6 +1,7 @@
 """GPT-2's byte-level BPE, as BART uses it. In a fairseq dictionary its pieces are numbers."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,8 @@ from vmt_fairseq.files import read_text, read_trimmed_lines
 
 ENCODER, MERGES = "encoder.json", "vocab.bpe"
 _VERSION = "#version: 0.2"
+#: No merge makes these pieces: single bytes, marks such as `<|endoftext|>`, and padding.
+_UNMERGED = re.compile(r".|<.+>|madeupword\d+")
 _RELEASED_AT = "https://dl.fbaipublicfiles.com/fairseq/gpt2_bpe/"
 
 # A piece writes each byte as one character. The printable ones of Latin-1 stand for themselves,
@@ -74,9 +77,18 @@ class Gpt2Bpe:
             raise InputError(
                 'GPT-2\'s BPE needs the extra "bpe": pip install ".[bpe]" in the clone.'
             ) from error
+        # With a merge missing, text would be cut into pieces that the model has never seen.
+        unmerged = self._numbers.keys() - set(map("".join, self._merges))
+        if lacking := [piece for piece in unmerged if not _UNMERGED.fullmatch(piece)]:
+            raise InputError(
+                f"{MERGES} is cut short, or does not belong to {ENCODER}: it lacks the merges of "
+                f"{len(lacking):,} pieces."
+            )
         try:
             tokenizer = Tokenizer(models.BPE(self._numbers, self._merges))
         except Exception as error:  # The library raises no more specific class.
-            raise InputError(f"{MERGES} does not belong to {ENCODER} ({error}).") from error
+            raise InputError(
+                f"{MERGES} and {ENCODER} are damaged, or do not fit each other ({error})."
+            ) from error
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         return tokenizer
