@@ -15,17 +15,19 @@ if TYPE_CHECKING:
     from vmt_fairseq.data.features.store import FeatureStore
     from vmt_fairseq.errors import InputError
     from vmt_fairseq.evaluation.scoring import score
+    from vmt_fairseq.finetuning.finetune import finetune
     from vmt_fairseq.inference.translator import Translator
     from vmt_fairseq.matching.matcher import Matcher
 
 __version__ = "0.1.0"
-__all__ = ["FeatureStore", "InputError", "Matcher", "Translator", "score"]
+__all__ = ["FeatureStore", "InputError", "Matcher", "Translator", "finetune", "score"]
 
 _MODULES = {
     "FeatureStore": "data.features.store",
     "InputError": "errors",
     "Matcher": "matching.matcher",
     "Translator": "inference.translator",
+    "finetune": "finetuning.finetune",
     "score": "evaluation.scoring",
 }
 
@@ -33,7 +35,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "Matcher":
+    if name in ("Matcher", "finetune"):
         importlib.import_module(f"{__name__}.inference.startup").import_fairseq()
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 

@@ -5,6 +5,7 @@ The independent side uses only the model's own forward pass, fairseq's search an
 
 import itertools
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import sacrebleu
@@ -12,12 +13,14 @@ import torch
 from fairseq.data import LanguagePairDataset
 from fairseq.modules import FairseqDropout
 from fairseq.sequence_generator import SequenceGenerator
+from omegaconf import OmegaConf
 from scipy.stats import chisquare
 
 from tests import toy
 from tests.decoding.helpers import unpadded
 from vmt_fairseq.decoding import engine_policy, policy
 from vmt_fairseq.engine import decoder, encoder, layers
+from vmt_fairseq.training import drift
 
 BOS, PAD, EOS, UNK, A, B = range(6)
 WORDS = {UNK: "?", A: "a", B: "b"}
@@ -181,6 +184,41 @@ def test_estimator_is_unbiased(make, monkeypatch, baseline, samples, temperature
         mean += chance * toy.gradient(criterion(model, sample)[0], model)
     assert exact.norm() > 0.1
     torch.testing.assert_close(mean, exact, atol=1e-5, rtol=1e-3)
+
+
+def test_kl_penalty_is_the_exact_divergence_and_has_its_gradient(make, monkeypatch, tmp_path):
+    _, start, _ = make(limit=2)
+    path = tmp_path / "start.pt"
+    cfg = OmegaConf.create({"model": start.args}, flags={"allow_objects": True})
+    path.touch()
+    monkeypatch.setattr(
+        drift, "load_checkpoint", lambda _: {"cfg": cfg, "model": start.state_dict()}
+    )
+    task, model, criterion = make("--scst-temperature", 0.7, limit=2)
+    run = SimpleNamespace(checkpoint=SimpleNamespace(finetune_from_model=path))
+    criterion._drift, criterion.cfg.kl_weight = (
+        drift.Drift(task, run, temperature=0.7, pad=PAD),
+        0.3,
+    )
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.add_(0.1 * torch.randn_like(weight))
+
+    now, before = (
+        torch.stack([log_prob(each, 0, tokens, 0.7) for tokens in outputs(2)])
+        for each in (model, start)
+    )
+    divergence = (now.exp() * (now - before.detach())).sum()
+    rewards = torch.tensor([reward(0, tokens) for tokens in outputs(2)])
+    exact = toy.gradient(0.3 * divergence - now.exp() @ rewards, model)
+
+    first, sample, mean, logged = greedy(task, model, 0, limit=2), batch(task, [0]), 0, 0
+    for tokens, chance in zip(outputs(2), now.exp().tolist(), strict=True):
+        replace_rollouts(monkeypatch, lambda *_, drawn=tokens, **__: padded([first, drawn]))
+        loss, _, log = criterion(model.train(), sample)
+        mean, logged = mean + chance * toy.gradient(loss, model), logged + chance * log["total/kl"]
+    assert divergence > 0.1 and logged == pytest.approx(divergence.item(), abs=1e-4)
+    torch.testing.assert_close(mean, exact, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("temperature", [1.0, 0.6])

@@ -81,7 +81,7 @@ def with_and_without_graphs(arguments):
     "options",
     [
         f"{FUSION} --fusion gated {RDROP} --dropout 0.2 --attention-dropout 0.2",
-        f"{FUSION} --fusion hierarchical {SCST} --scst-dropout 0.2 --xe-weight 0.1",
+        f"{FUSION} --fusion hierarchical {SCST} --scst-dropout 0.2 --xe-weight 0.1 --kl-weight 0.1",
     ],
     ids=["rdrop", "scst"],
 )

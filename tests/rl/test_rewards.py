@@ -73,7 +73,7 @@ class Echo(Reward):
     [
         ({"echo": 1}, "nan", "reward 'echo' returned nan"),
         ({"echo": 1}, "1 2", "reward 'echo' returned 2 values for 1"),
-        ({"ecko": 1}, "1", "no reward 'ecko'. Registered: bleu, chrf"),
+        ({"ecko": 1}, "1", "no reward 'ecko'. Registered: .*bleu, chrf"),
         ({"bleu": 0}, "1", "every reward has weight zero"),
         ({"bleu": math.nan}, "1", "weight of reward 'bleu' is nan"),
     ],
@@ -111,6 +111,18 @@ class Product(Reward):
 def test_a_reward_escapes_autocast():
     with torch.autocast("cpu"):
         assert rewards({"product": 1}, ["a"], ["a"]) == pytest.approx([1.001])
+
+
+def test_metrics_take_every_reference_and_a_lower_ter_is_a_higher_reward():
+    hypotheses, references = ["a b c d", "a b x"], [["a b c e", "x b c d", "y"], ["a b c"]]
+    further = [each[1:] for each in references]
+    candidates = Candidates(hypotheses, [x[0] for x in references], [0, 1], {}, None, further)
+    context = RewardContext(None, SimpleNamespace(bleu_smoothing="exp"), "13a", None, None)
+    _, found = RewardMix({"bleu": 1, "chrf": 1, "ter": 1}, context)(candidates)
+    for row, pair in enumerate(zip(hypotheses, references, strict=True)):
+        assert found["bleu"][row] == pytest.approx(sacrebleu.sentence_bleu(*pair).score / 100)
+        assert found["chrf"][row] == pytest.approx(sacrebleu.sentence_chrf(*pair).score / 100)
+        assert found["ter"][row] == pytest.approx(1 - sacrebleu.sentence_ter(*pair).score / 100)
 
 
 def test_weights_as_people_type_them():

@@ -13,11 +13,12 @@ from vmt_fairseq.criterions.scst_options import (
     ScstConfig,
     check_options,
     check_run,
+    judged_by_bleu,
     prefix_size,
     reward_weights,
 )
 from vmt_fairseq.data.devices import upload
-from vmt_fairseq.decoding.engine_policy import EnginePolicy, ReplayedPolicy
+from vmt_fairseq.decoding.engine_policy import engine_policy
 from vmt_fairseq.decoding.module_dropout import ModuleDropout, main_dropout_layers
 from vmt_fairseq.decoding.policy import GeneralPolicy, Policy
 from vmt_fairseq.decoding.sampling import SamplingInputs, SamplingRules
@@ -32,8 +33,11 @@ from vmt_fairseq.rl.randomness import count_visits, sampling_uniforms
 from vmt_fairseq.rl.rewards import Candidates, RewardContext, RewardMix
 from vmt_fairseq.rl.sentences import Rollouts, Sentences
 from vmt_fairseq.training.data_parallel import as_forward, unwrapped
+from vmt_fairseq.training.drift import Drift
 from vmt_fairseq.training.engine_choice import EngineChoice, heed_graphs_option
 from vmt_fairseq.training.means import MeansCriterion, mean_entries
+from vmt_fairseq.training.reward_texts import RewardTexts
+from vmt_fairseq.training.sample_log import SampleLog
 from vmt_fairseq.training.starting_point import check_starting_point, checkpoint_to_load
 from vmt_fairseq.training.target_text import TargetText, prepared_data, source_text
 from vmt_fairseq.training.validation import Validation, log_scores
@@ -61,7 +65,7 @@ class MultimodalScstCriterion(MeansCriterion):
         check_starting_point(task, cfg)
 
         self.text = text = TargetText.of(task, cfg)
-        self._validation = Validation.of_criterion(task, cfg, text)
+        self._texts = RewardTexts(task, text)
         context = RewardContext(
             task,
             cfg,
@@ -70,8 +74,21 @@ class MultimodalScstCriterion(MeansCriterion):
             text.tokenized,
             text.reference,
             prepared_data(task),
+            self._texts.ordinary_targets,
+            self._texts.ordinary_sources,
         )
         self.rewards = RewardMix(reward_weights(cfg), context)
+        by_bleu = judged_by_bleu(self.rewards.weights)
+        self._validation = Validation.of_criterion(task, cfg, text, by_bleu=by_bleu)
+        self._check_best_metric(run)
+        self._train_subset = compat.train_subset(task)
+        #: The split that is being validated.
+        self.valid_subset = run.dataset.valid_subset.split(",")[0] if run is not None else "valid"
+        self._drift, self._sample_log = None, None
+        if cfg.kl_weight:
+            self._drift = Drift(task, run, temperature=cfg.scst_temperature, pad=self.padding_idx)
+        if cfg.log_samples and run is not None:
+            self._sample_log = SampleLog(run, cfg.log_samples)
         self._seed = run.common.seed if run is not None else 0
         if cfg.untranslated_share:
             self._ask_for_untranslated(task, self._seed)
@@ -81,8 +98,16 @@ class MultimodalScstCriterion(MeansCriterion):
             given = len(tags.before_target)
         self._read = BatchReader(self.dictionary, text.reference, source_text(task), given)
         self._choose_engine = EngineChoice(self._trial_loss)
-        self._model_checked = False
+        self._started = False
         logger.info(f"reward: {self.rewards}; {text}")
+
+    def _check_best_metric(self, run: Any) -> None:
+        metric = run.checkpoint.best_checkpoint_metric if run is not None else ""
+        name = metric.removeprefix("greedy_reward_")
+        if name != metric and name not in self.rewards.weights:
+            raise InputError(
+                f"--best-checkpoint-metric names {name!r}, but the reward is {self.rewards}."
+            )
 
     def _ask_for_untranslated(self, task: Any, seed: int) -> None:
         if not hasattr(task, "train_on_untranslated"):
@@ -97,16 +122,19 @@ class MultimodalScstCriterion(MeansCriterion):
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
         inner = unwrapped(model)
-        if not self._model_checked:
+        if not self._started:
             self._check_model(inner)
-            self._model_checked = True
+            self.rewards.to(sample["target"].device)
+            self._started = True
         engine, training = self._choose_engine(inner, sample), torch.is_grad_enabled()
         step = self._train if training else self._validate
         dropout = self.cfg.scst_dropout if training else 0
 
         def compute() -> tuple[Tensor, dict[str, Any]]:
             if engine is not None:
-                return step(inner, _engine_policy(engine, sample, dropout), sample)
+                return step(
+                    inner, engine_policy(engine, sample["net_input"], dropout=dropout), sample
+                )
             with ModuleDropout(inner, dropout) as modules:
                 policy = GeneralPolicy(inner, sample["net_input"], modules, pad=self.padding_idx)
                 loss, log = step(inner, policy, sample)
@@ -141,7 +169,7 @@ class MultimodalScstCriterion(MeansCriterion):
         policy = (
             GeneralPolicy(model, sample["net_input"], ModuleDropout(model), pad=pad)
             if engine is None
-            else _engine_policy(engine, sample, dropout=0)
+            else engine_policy(engine, sample["net_input"])
         )
         tokens, every = batch.references[:, None], torch.ones(len(batch.ids), 1, dtype=torch.bool)
         return -translation_log_probs(
@@ -153,12 +181,26 @@ class MultimodalScstCriterion(MeansCriterion):
     ) -> tuple[Tensor, dict[str, Any]]:
         cfg, pad, count = self.cfg, self.padding_idx, self.cfg.scst_samples
         batch = self._read(sample)
-        rollouts = self._roll_out(model, policy, batch, sample, samples=count)
-        greedy, samples = rollouts[:1] if cfg.scst_baseline == "greedy" else None, rollouts[-count:]
+        logged, against_greedy = sample.get("logged", True), cfg.scst_baseline == "greedy"
+        shown = self._sample_log if logged and "update" in sample else None
+        with_greedy = against_greedy or shown is not None
+        tokens = self._roll_out(model, policy, batch, sample, greedy=with_greedy, samples=count)
+        rollouts = self._rewarded(tokens, batch, sample, self._train_subset)
+        if shown:
+            shown.show(sample["update"], batch, rollouts)
+        greedy, samples = rollouts[:1] if against_greedy else None, rollouts[-count:]
+        log = _entries(self._diagnostics.of_training(batch, greedy, samples, logged=logged))
+
+        rewards = rollouts.rewards
+        if self._drift:
+            on_engine, inputs = not isinstance(policy, GeneralPolicy), sample["net_input"]
+            drift = self._drift.log_ratios(model, on_engine, inputs, batch.prompt, tokens)
+            rewards = rewards - cfg.kl_weight * drift
+            log |= mean_entries("kl", float(drift[:, -count:].sum()), samples.rewards.numel())
         if greedy:
-            advantage = advantages.against_greedy(samples.rewards, greedy.rewards[:, 0])
+            advantage = advantages.against_greedy(rewards[:, 1:], rewards[:, 0])
         else:
-            advantage = advantages.leave_one_out(samples.rewards)
+            advantage = advantages.leave_one_out(rewards[:, -count:])
 
         tokens, weights = samples.tokens, advantage.float() / count
         temperatures = [cfg.scst_temperature] * count
@@ -176,8 +218,6 @@ class MultimodalScstCriterion(MeansCriterion):
         )
         loss = -(upload(weights, log_probs.device) * log_probs).sum()
 
-        logged = sample.get("logged", True)
-        log = _entries(self._diagnostics.of_training(batch, greedy, samples, logged=logged))
         pairs = int(batch.translated.sum())
         if cfg.xe_weight:
             log |= mean_entries("xe", -log_probs[:, -1].detach().sum(), pairs)
@@ -190,15 +230,23 @@ class MultimodalScstCriterion(MeansCriterion):
     ) -> tuple[Tensor, dict[str, Any]]:
         """The validation loss is minus the greedy reward, so lower is better."""
         batch = self._read(sample)
-        greedy = self._roll_out(model, policy, batch, sample, samples=0)
+        tokens = self._roll_out(model, policy, batch, sample, greedy=True, samples=0)
+        greedy = self._rewarded(tokens, batch, sample, self.valid_subset)
         log = _entries(self._diagnostics.of_validation(batch, greedy))
         log |= self._validation.entries(greedy.tokens[:, 0].tolist(), batch.references.tolist())
         return -greedy.rewards.sum().float(), log
 
     def _roll_out(
-        self, model: Any, policy: Policy, batch: Sentences, sample: dict[str, Any], *, samples: int
-    ) -> Rollouts:
-        """Each sentence's greedy translation, if that is needed, and then its samples."""
+        self,
+        model: Any,
+        policy: Policy,
+        batch: Sentences,
+        sample: dict[str, Any],
+        *,
+        greedy: bool,
+        samples: int,
+    ) -> Tensor:
+        """Each sentence's greedy translation, if that is wanted, and then its samples."""
         cfg = self.cfg
         longest = int(model.max_decoder_positions()) - batch.prompt.size(1) + 1
         limits = (cfg.scst_max_len_a * batch.lengths.double() + cfg.scst_max_len_b).long()
@@ -206,12 +254,12 @@ class MultimodalScstCriterion(MeansCriterion):
         visits = sample["visits"] if "visits" in sample else count_visits([batch.ids])[0]
         steps = int(limits.max())
         uniforms = sampling_uniforms(self._seed, batch.ids, visits, samples=samples, steps=steps)
-        greedy = not samples or cfg.scst_baseline == "greedy"
         rules = SamplingRules(greedy, cfg.scst_temperature, self.dictionary.eos(), self.padding_idx)
-        tokens = policy.roll_out(rules, SamplingInputs(batch.prompt, limits, uniforms))
-        return self._rewarded(tokens, batch, sample)
+        return policy.roll_out(rules, SamplingInputs(batch.prompt, limits, uniforms))
 
-    def _rewarded(self, tokens: Tensor, batch: Sentences, sample: dict[str, Any]) -> Rollouts:
+    def _rewarded(
+        self, tokens: Tensor, batch: Sentences, sample: dict[str, Any], split: str
+    ) -> Rollouts:
         texts = [[*map(self.text.output, rows)] for rows in tokens.tolist()]
         # A text that was written twice for a sentence is rewarded once.
         distinct: dict[tuple[int, str], int] = {}
@@ -227,6 +275,9 @@ class MultimodalScstCriterion(MeansCriterion):
                 sentences=rows,
                 sample=sample,
                 sources=batch.source_texts and [batch.source_texts[row] for row in rows],
+                further_references=self._texts.further_references(
+                    split, [batch.ids[row] for row in rows]
+                ),
             )
         )
         spread = {name: torch.from_numpy(values[places]) for name, values in parts.items()}
@@ -236,11 +287,6 @@ class MultimodalScstCriterion(MeansCriterion):
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
         super().reduce_metrics(logging_outputs)
         log_scores("criterion", logging_outputs)
-
-
-def _engine_policy(engine: Engine, sample: dict[str, Any], dropout: float) -> Policy:
-    kind = ReplayedPolicy if engine.fixed_shapes else EnginePolicy
-    return kind(engine, sample["net_input"], dropout=dropout)
 
 
 def _entries(means: Means) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderModel, FairseqLang
 from fairseq.models.nat import FairseqNATModel
 
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.evaluation.metrics import METRICS
 from vmt_fairseq.rl.rewards import parse_weights
 from vmt_fairseq.rl.text_rewards import SMOOTHINGS
 from vmt_fairseq.training.chance_check import ChanceCheckConfig
@@ -36,6 +37,8 @@ class ScstConfig(TargetTextConfig, ChanceCheckConfig, CudaGraphsConfig):
     )
     bleu_smoothing: str = _option("exp", "exp (sacreBLEU's default) or length-neutral")
     xe_weight: float = _option(0.0, "weight of the reference's negative log-likelihood")
+    kl_weight: float = _option(0.0, "penalty for each nat of drift from the starting model")
+    log_samples: int = _option(0, "sentences to show with their rewards, at each line of the log")
     scst_baseline: str = _option("greedy", "greedy, or leave-one-out: the other samples' mean")
     scst_samples: int = _option(1, "samples for each sentence")
     scst_temperature: float = _option(1.0, "temperature at which samples are drawn and scored")
@@ -64,6 +67,8 @@ def check_options(cfg: ScstConfig) -> None:
         "scst_max_len_a": 0,
         "scst_max_len_b": 1,
         "xe_weight": 0,
+        "kl_weight": 0,
+        "log_samples": 0,
         "ignore_prefix_size": 0,
     }
     for name, bound in least.items():
@@ -79,6 +84,11 @@ def reward_weights(cfg: ScstConfig) -> dict[str, float]:
             raise InputError(f"{option} weighs {name!r} already. Set it to 0, or use it instead.")
     named = {"matcher": cfg.visual_weight, "bleu": cfg.text_weight}
     return named | extra
+
+
+def judged_by_bleu(weights: dict[str, float]) -> bool:
+    """Whether the rewards aim at BLEU: it is among them, and the others only support it."""
+    return "bleu" in weights and weights.keys() <= {*METRICS, "matcher"}
 
 
 def prefix_size(cfg: ScstConfig, task_settings: Any) -> int | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vmt_fairseq.data.devices import upload
+from vmt_fairseq.decoding.policy import Policy
 from vmt_fairseq.decoding.sampling import SamplingInputs, SamplingRules, roll_out
 from vmt_fairseq.engine.decoder import ProjectedSource
 from vmt_fairseq.engine.dropout import Dropout
@@ -14,6 +15,11 @@ from vmt_fairseq.engine.engine import DirectTransformer, Engine
 from vmt_fairseq.engine.shapes import bucket, length_bucket, padded_to
 from vmt_fairseq.engine.stepwise import CachedDecoding
 from vmt_fairseq.engine.teacher_forcing import TeacherForcing
+
+
+def engine_policy(engine: Engine, net_input: dict[str, Any], *, dropout: float = 0) -> Policy:
+    kind = ReplayedPolicy if engine.fixed_shapes else EnginePolicy
+    return kind(engine, net_input, dropout=dropout)
 
 
 class EnginePolicy:

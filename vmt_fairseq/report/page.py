@@ -19,6 +19,7 @@ from vmt_fairseq.recipe.scoring import read_measurements
 from vmt_fairseq.report import charts
 from vmt_fairseq.report.changes import changed_sentences
 from vmt_fairseq.report.run import Run, State
+from vmt_fairseq.rl.sample_file import read_samples
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ def render(run: Run) -> str:
         | (part("Awareness", _awareness) or {}),
         curves=part("Curves", charts.training_charts),
         changes=part("Changed sentences", changed_sentences),
+        samples=part("Samples", _samples),
         gaps=gaps,
         warnings={
             stage.name: found
@@ -75,6 +77,15 @@ def render(run: Run) -> str:
         style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         charts=charts,
     )
+
+
+def _samples(run: Run) -> dict[str, dict[int, list[dict[str, Any]]]]:
+    """For each training under --log-samples, its first and its latest."""
+    shown = {}
+    for name, stage in run.stages.items():
+        if stage.state is not State.WAITING and (by_update := read_samples(run.folder / name)):
+            shown[name] = {update: by_update[update] for update in (min(by_update), max(by_update))}
+    return shown
 
 
 def _recall(run: Run) -> dict[str, Any]:

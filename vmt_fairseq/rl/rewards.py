@@ -1,15 +1,22 @@
 """The registry of rewards, and their weighted sum."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
 
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.rl.function_rewards import wanted_arguments
+
+if TYPE_CHECKING:
+    import torch
+
+Lines = Callable[[Sequence[str]], list[str]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,9 @@ class RewardContext:
     detokenize: Callable[[Iterable[int]], str] = str
     #: The task's data, if `vmt prepare` made it.
     data: PreparedData | None = None
+    #: From text in the data's form to text as people write it.
+    ordinary_targets: Lines = list
+    ordinary_sources: Lines = list
 
 
 @dataclass(frozen=True)
@@ -42,14 +52,27 @@ class Candidates:
     sample: dict[str, Any]
     #: None where the source is not text, as in speech translation.
     sources: list[str] | None = None
+    #: Each hypothesis's references after the first. None if no sentence has any.
+    further_references: list[list[str]] | None = None
+
+    @property
+    def all_references(self) -> list[list[str]]:
+        further = self.further_references or [[]] * len(self.references)
+        return [[first, *rest] for first, rest in zip(self.references, further, strict=True)]
 
     def select(self, indices: list[int]) -> "Candidates":
-        return Candidates(
-            hypotheses=[self.hypotheses[index] for index in indices],
-            references=[self.references[index] for index in indices],
-            sentences=[self.sentences[index] for index in indices],
-            sample=self.sample,
-            sources=self.sources and [self.sources[index] for index in indices],
+        lists = {name: x for name, x in vars(self).items() if isinstance(x, list)}
+        chosen: dict[str, Any] = {name: [x[i] for i in indices] for name, x in lists.items()}
+        return replace(self, **chosen)
+
+    def as_ordinary_text(self, context: RewardContext) -> "Candidates":
+        targets, further = context.ordinary_targets, self.further_references
+        return replace(
+            self,
+            hypotheses=targets(self.hypotheses),
+            references=targets(self.references),
+            sources=self.sources and context.ordinary_sources(self.sources),
+            further_references=further and [*map(targets, further)],
         )
 
 
@@ -59,9 +82,14 @@ class Reward:
     #: Whether the reward is kept from sentences that have no translation. If it is not, their
     #: references are empty.
     needs_reference = True
+    #: Whether it gets text as people write it, and not in the data's form, such as Moses's tokens.
+    ordinary_text = False
 
     def __init__(self, context: RewardContext) -> None:
         self.context = context
+
+    def to(self, device: "torch.device") -> None:
+        """Called before the first batch, with the device on which the translator trains."""
 
     def __call__(self, candidates: Candidates) -> Sequence[float | None] | np.ndarray:
         """A number for each hypothesis, or None for all those of a sentence it cannot judge."""
@@ -69,17 +97,66 @@ class Reward:
 
 
 _REGISTRY: dict[str, type[Reward]] = {}
-_RewardClass = TypeVar("_RewardClass", bound=type[Reward])
+#: The class or function that each name was registered with.
+_DEFINITIONS: dict[str, Any] = {}
+_Definition = TypeVar("_Definition", bound=Callable[..., Any])
 
 
-def register_reward(name: str) -> Callable[[_RewardClass], _RewardClass]:
-    def register(cls: _RewardClass) -> _RewardClass:
-        if name in _REGISTRY:
-            raise ValueError(f"a reward named {name!r} is registered already")
-        _REGISTRY[name] = cls
-        return cls
+def register_reward(name: Any) -> Any:
+    """Decorates a function, or a subclass of `Reward`. Without a name, it takes the function's."""
+    if not isinstance(name, str):
+        return register_reward(name.__name__)(name)
+
+    def register(definition: _Definition) -> _Definition:
+        if not re.fullmatch(r"[^\s,=/]+", name):
+            raise InputError(f"a reward's name cannot be {name!r}: it has a space or one of ,=/")
+        # A notebook's cell may be run again.
+        if name in _REGISTRY and _origin(_DEFINITIONS[name]) != _origin(definition):
+            raise InputError(f"a reward named {name!r} is registered already.")
+        _REGISTRY[name], _DEFINITIONS[name] = _as_class(definition, name), definition
+        return definition
 
     return register
+
+
+@contextmanager
+def registered_for_now(definition: Callable[..., Any]) -> Iterator[str]:
+    """Gives the name under which a function or class is a reward, while the block runs."""
+    for name, known in _DEFINITIONS.items():
+        if known is definition:
+            yield name
+            return
+    if not callable(definition):
+        raise InputError(f"a reward is a name or a function, not {definition!r}.")
+    name = own = re.sub(r"\W", "", getattr(definition, "__name__", "own"))
+    for number in range(2, len(_REGISTRY) + 3):
+        name = f"{own}{number}" if name in _REGISTRY else name
+    register_reward(name)(definition)
+    try:
+        yield name
+    finally:
+        del _REGISTRY[name], _DEFINITIONS[name]
+
+
+def _origin(definition: Any) -> tuple[Any, ...]:
+    return getattr(definition, "__module__", None), getattr(definition, "__qualname__", None)
+
+
+def _as_class(definition: Any, name: str) -> type[Reward]:
+    if isinstance(definition, type):
+        return definition
+    wanted = wanted_arguments(definition, name)
+
+    class FunctionReward(Reward):
+        needs_reference = "references" in wanted or "all_references" in wanted
+        ordinary_text = True
+
+        def __call__(self, candidates: Candidates) -> Any:
+            if "sources" in wanted and candidates.sources is None:
+                raise InputError(f"reward {name!r} takes sources, and this task's are not text.")
+            return definition(**{each: getattr(candidates, each) for each in wanted})
+
+    return FunctionReward
 
 
 def parse_weights(text: str) -> dict[str, float]:
@@ -112,6 +189,11 @@ class RewardMix:
         if not self.weights:
             raise InputError("every reward has weight zero, so there is nothing to learn from.")
         self._rewards = {name: _REGISTRY[name](context) for name in self.weights}
+        self._context = context
+
+    def to(self, device: "torch.device") -> None:
+        for reward in self._rewards.values():
+            reward.to(device)
 
     def __str__(self) -> str:
         return " + ".join(f"{weight:g} * {name}" for name, weight in self.weights.items())
@@ -120,12 +202,14 @@ class RewardMix:
         """The weighted sums, and each reward's own values, with NaN where it did not judge."""
         count = len(candidates.hypotheses)
         translated = [index for index, text in enumerate(candidates.references) if text]
-        totals, parts = np.zeros(count), {}
+        totals, parts, ordinary = np.zeros(count), {}, candidates
+        if any(reward.ordinary_text for reward in self._rewards.values()):
+            ordinary = candidates.as_ordinary_text(self._context)
         for name, reward in self._rewards.items():
             judged = translated if reward.needs_reference else [*range(count)]
             parts[name] = np.full(count, np.nan)
             if judged:
-                given = candidates.select(judged)
+                given = (ordinary if reward.ordinary_text else candidates).select(judged)
                 parts[name][judged] = _checked(name, _without_casts(reward, given), given)
             totals += self.weights[name] * np.nan_to_num(parts[name])
         return totals, parts
@@ -136,12 +220,19 @@ class RewardMix:
         return [name for name, reward in self._rewards.items() if not reward.needs_reference]
 
 
-@torch.no_grad()
 def _without_casts(reward: Reward, candidates: Candidates) -> Any:
     """Under --amp, a reward's own model would otherwise run in half precision."""
-    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+    # A report uses rewards too, and has no other need of torch.
+    import torch
+
+    with (
+        torch.no_grad(),
+        torch.autocast("cuda", enabled=False),
+        torch.autocast("cpu", enabled=False),
+    ):
         returned = reward(candidates)
-        return returned.tolist() if hasattr(returned, "tolist") else list(returned)
+        returned = returned.tolist() if hasattr(returned, "tolist") else returned
+        return list(returned) if isinstance(returned, Iterable) else [returned]
 
 
 def _checked(name: str, returned: list[Any], candidates: Candidates) -> np.ndarray:

@@ -4,6 +4,7 @@ import logging
 from functools import partial
 
 import numpy as np
+import torch
 
 from vmt_fairseq import compat
 from vmt_fairseq.data.devices import upload
@@ -37,10 +38,12 @@ class MatcherCosine(Reward):
         self.matcher.check_text(self._lang, tokenized=self._tokenized)
         self._started = False
 
+    def to(self, device: torch.device) -> None:
+        self.matcher.to(device)
+
     def __call__(self, candidates: Candidates) -> list[float | None]:
         if not self._started:
-            # fairseq chooses the device, and loads the training data, after it builds a criterion.
-            self.matcher.to(candidates.sample["target"].device)
+            # fairseq loads the training data after it builds a criterion.
             if not self.context.cfg.skip_matcher_check:
                 self._check_training_data()
             self._started = True

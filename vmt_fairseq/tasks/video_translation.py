@@ -24,7 +24,7 @@ from vmt_fairseq.models.language_tags import TAGS_KEY, LanguageTags
 from vmt_fairseq.tasks.captioned_translation import CaptionedTranslationTask
 from vmt_fairseq.tasks.tagged_translation import TaggedTranslationTask
 from vmt_fairseq.tasks.video_mixin import VideoConfig, VideoTaskMixin
-from vmt_fairseq.training.best_checkpoint import orient_metric
+from vmt_fairseq.training.best_checkpoint import UNCHOSEN, orient_metric
 from vmt_fairseq.training.chance_check import ChanceCheckConfig
 from vmt_fairseq.training.data_parallel import unwrapped
 from vmt_fairseq.training.engine_choice import CudaGraphsConfig, heed_graphs_option
@@ -63,7 +63,7 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
-        parser.set_defaults(best_checkpoint_metric="bleu")
+        parser.set_defaults(best_checkpoint_metric=UNCHOSEN)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         # This skips TranslationTask, as do `valid_step` and `reduce_metrics`: they replace its
@@ -77,9 +77,11 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
             raise InputError("fairseq's R-Drop cannot take --ignore-prefix-size. Leave that out.")
         if self.tags:
             store_in_checkpoints(self, **{TAGS_KEY: self.tags.to_state()})
+        criterion = super().build_criterion(cfg, *args, **kwargs)
+        # The criterion may have chosen its own objective.
         orient_metric(cfg, default="bleu")
         self._prepare_validation()
-        return super().build_criterion(cfg, *args, **kwargs)
+        return criterion
 
     def _prepare_validation(self) -> None:
         cfg = self.cfg

@@ -5,8 +5,13 @@ from typing import Any
 
 from vmt_fairseq import compat
 from vmt_fairseq.evaluation.metrics import METRICS
+from vmt_fairseq.models.checkpoint import load_checkpoint
+from vmt_fairseq.training.starting_point import checkpoint_to_load, last_checkpoint
 
 logger = logging.getLogger(__name__)
+
+#: What our tasks have for --best-checkpoint-metric, until the criterion is known.
+UNCHOSEN = "auto"
 
 
 def _higher_is_better(metric: str) -> bool | None:
@@ -17,6 +22,19 @@ def _higher_is_better(metric: str) -> bool | None:
     return True if recall or metric.startswith("greedy_reward") else None
 
 
+def _metric_so_far(checkpoint: Any) -> str | None:
+    """A resumed run keeps its metric, since it compares scores with the best that it stored."""
+    last = last_checkpoint(checkpoint)
+    if (
+        checkpoint_to_load(checkpoint) != last
+        or checkpoint.reset_optimizer
+        or checkpoint.reset_meters
+    ):
+        return None
+    metric = load_checkpoint(last, lazily=True)["cfg"].checkpoint.best_checkpoint_metric
+    return None if metric == "loss" else metric
+
+
 def orient_metric(criterion_cfg: Any, *, default: str, allow_loss: bool = True) -> None:
     """Give our metrics their direction unasked: fairseq would keep the *lowest* BLEU."""
     run = compat.whole_config(criterion_cfg)
@@ -25,9 +43,13 @@ def orient_metric(criterion_cfg: Any, *, default: str, allow_loss: bool = True) 
     checkpoint = run.checkpoint
     # Our tasks change the command line's default, but cannot change Hydra's.
     chosen = allow_loss and "job_logging_cfg" not in run
-    if checkpoint.best_checkpoint_metric == "loss" and not chosen:
-        checkpoint.best_checkpoint_metric = default
     metric = checkpoint.best_checkpoint_metric
+    if metric == UNCHOSEN or (metric == "loss" and not chosen):
+        metric = _metric_so_far(checkpoint) or default
+    # Validation draws no samples, so its rewards are those of the greedy translations.
+    if metric == "reward" or metric.startswith("reward_"):
+        metric = f"greedy_{metric}" if run.criterion._name == "multimodal_scst" else metric
+    checkpoint.best_checkpoint_metric = metric
     higher = _higher_is_better(metric)
     if higher not in (None, checkpoint.maximize_best_checkpoint_metric):
         checkpoint.maximize_best_checkpoint_metric = higher

@@ -37,14 +37,14 @@ def refuse_start_at_chance(task: Any, run: Any, state: dict[str, Any], *, name: 
         forced=tuple(map(dictionary.index, tags.forced)),
         end=dictionary.index(tags.after_target[-1]),
     )
-    model = _own_model(task, state)
+    model = model_of_checkpoint(task, state)
     if torch.cuda.is_available() and not run.common.cpu:
         model.cuda()
     pairs = _some_pairs(task, run.dataset.train_subset, tags)
     check_above_chance(model, dictionary, pairs, prompt=prompt, name=name)
 
 
-def _own_model(task: Any, state: dict[str, Any]) -> Any:
+def model_of_checkpoint(task: Any, state: dict[str, Any]) -> Any:
     """The model in training may differ from it, by new weights for the video."""
     settings = state["cfg"].model
     # Pretrained embeddings are in the weights by now, and their file may be gone.

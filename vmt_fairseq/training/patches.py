@@ -367,6 +367,14 @@ PATCHES = (
         "test_an_id_that_repeats_in_an_update_gets_other_samples",
     ),
     Patch(
+        "fairseq.trainer:Trainer.get_valid_iterator",
+        update_marks.note_valid_subset,
+        Job.TRAINING,
+        Hosts.BOTH,
+        "Nothing else tells a criterion which split's further references its rewards should see.",
+        "test_rewards_see_every_reference_of_the_split_at_hand",
+    ),
+    Patch(
         "fairseq.models:BaseFairseqModel.train",
         quick_updates.keep_training_mode,
         Job.TRAINING,

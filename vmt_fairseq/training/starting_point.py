@@ -51,7 +51,7 @@ def check_starting_point(
     if path is not None:
         state = load_checkpoint(path, lazily=True)
         stored = our_state(state.get("task_state"))
-        if path == _last(run.checkpoint):
+        if path == last_checkpoint(run.checkpoint):
             if start:
                 _check_same_run(state, run, origin)
             origin = stored.get("origin")
@@ -98,7 +98,7 @@ def _record_features(task: Any, run: Any, stored: dict[str, Any], *, name: str) 
         logger.warning("without --criterion imagination, this model learns nothing from the video")
 
 
-def _last(checkpoint: Any) -> Path:
+def last_checkpoint(checkpoint: Any) -> Path:
     return Path(checkpoint.save_dir, f"checkpoint_last{checkpoint.checkpoint_suffix}.pt")
 
 
@@ -108,15 +108,15 @@ def checkpoint_to_load(checkpoint: Any) -> Path | None:
         # Job scripts name a file here that exists only from the second launch on.
         restore = Path(checkpoint.restore_file.replace(".pt", f"{checkpoint.checkpoint_suffix}.pt"))
         return restore if restore.is_file() else None
-    if _last(checkpoint).exists():
-        return _last(checkpoint)
+    if last_checkpoint(checkpoint).exists():
+        return last_checkpoint(checkpoint)
     start = checkpoint.continue_once or checkpoint.finetune_from_model
     return Path(start) if start else None
 
 
 def _check_same_run(state: dict[str, Any], run: Any, origin: str | None) -> None:
     """With a last checkpoint in the save folder, fairseq ignores --finetune-from-model."""
-    start, last = run.checkpoint.finetune_from_model, _last(run.checkpoint)
+    start, last = run.checkpoint.finetune_from_model, last_checkpoint(run.checkpoint)
     began_with = our_state(state.get("task_state")).get("origin")
     if origin is None:
         same = began_with is not None and state["cfg"].checkpoint.finetune_from_model == start

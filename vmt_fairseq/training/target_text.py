@@ -86,7 +86,7 @@ class TargetText:
         elif data and lang == data.manifest.target_lang:
             tokenizer = data.manifest.bleu_tokenizer
             tokenizer = "none" if as_tokens and tokenizer == "13a" else tokenizer
-        elif lang and (rows := _some_references(settings, lang, dictionary)):
+        elif lang and (rows := some_sentences(settings, lang, dictionary)):
             tokenizer = bleu_tokenizer_for([*map(reference, rows)], tokenized=as_tokens)
         else:
             tokenizer = bleu_tokenizer_for_dictionary(symbols, lang, tokenized=as_tokens)
@@ -149,7 +149,7 @@ def _target_lang(settings: Any) -> str | None:
     return targets.pop() if len(targets) == 1 else None
 
 
-def _some_references(settings: Any, lang: str, dictionary: Any) -> list[list[int]]:
+def some_sentences(settings: Any, lang: str, dictionary: Any) -> list[list[int]]:
     """Tokens of a split in `lang`, from a folder that `fairseq-preprocess` made."""
     folder = _data_folder(settings)
     # In reverse order `valid` comes first, where there is one.

@@ -1,4 +1,4 @@
-"""Telling a criterion that samples what it cannot see from one batch of an update."""
+"""Telling a criterion that samples what it cannot see from the batch at hand."""
 
 from collections.abc import Callable
 from itertools import zip_longest
@@ -12,10 +12,10 @@ from vmt_fairseq.rl.randomness import count_visits
 def mark_batches(
     step: Callable[..., Any], trainer: Any, samples: list[Any], *args: Any, **kwargs: Any
 ) -> Any:
-    """Wraps `Trainer.train_step`. Each batch gains two entries.
+    """Wraps `Trainer.train_step`. Each batch gains three entries.
 
     `visits` has, for each sentence, how often its id has come before in this update, on any
-    worker. `logged` says whether the log prints this update.
+    worker. `update` is this update's number, and `logged` says whether the log prints it.
     """
     if getattr(trainer.get_criterion(), "wants_update_marks", False):
         parts = [_parts(sample) for sample in samples]
@@ -33,10 +33,21 @@ def mark_batches(
         ]
         visits = zip(in_order, count_visits(part for _, part in in_order), strict=True)
         own = (counts for (worker, _), counts in visits if worker == rank)
-        logged = (trainer.get_num_updates() + 1) % trainer.cfg.common.log_interval == 0
+        update = trainer.get_num_updates() + 1
+        logged = update % trainer.cfg.common.log_interval == 0
         for part, counts in zip((part for each in parts for part in each), own, strict=True):
-            part.update(visits=counts, logged=logged)
+            part.update(visits=counts, update=update, logged=logged)
     return step(trainer, samples, *args, **kwargs)
+
+
+def note_valid_subset(
+    get_iterator: Callable[..., Any], trainer: Any, subset: str, *args: Any, **kwargs: Any
+) -> Any:
+    """Wraps `Trainer.get_valid_iterator`, which fairseq calls before it validates on a split."""
+    criterion = trainer.get_criterion()
+    if getattr(criterion, "wants_update_marks", False):
+        criterion.valid_subset = subset
+    return get_iterator(trainer, subset, *args, **kwargs)
 
 
 def _parts(sample: dict[str, Any] | None) -> list[dict[str, Any]]:

@@ -49,18 +49,18 @@ class Validation:
         return cls("task", text, chosen, detokenize, settings.eval_bleu_print_samples)
 
     @classmethod
-    def of_criterion(cls, task: Any, cfg: Any, text: TargetText) -> "Validation":
+    def of_criterion(cls, task: Any, cfg: Any, text: TargetText, *, by_bleu: bool) -> "Validation":
         """For a criterion that decodes greedily. It leaves scoring to a task that can be trusted.
 
-        The best checkpoint is then never chosen by the loss.
+        By default the best checkpoint is chosen `by_bleu` or else by the reward, never by the loss.
         """
         task.target_text = text
         if getattr(task, "logs_bleu", False):
-            orient_metric(cfg, default="bleu", allow_loss=False)
+            orient_metric(cfg, default="bleu" if by_bleu else "reward", allow_loss=False)
             return cls("criterion", text, {})
         taken = getattr(compat.task_settings(task), "eval_bleu", False)
         bleu = "greedy_bleu" if taken else "bleu"
-        orient_metric(cfg, default=bleu, allow_loss=False)
+        orient_metric(cfg, default=bleu if by_bleu else "reward", allow_loss=False)
         return cls("criterion", text, _metrics(text, [bleu, *_wanted(cfg)[1:]], "greedy"))
 
     def texts(self, outputs: Rows, references: Rows) -> tuple[list[str], list[str]]:

@@ -78,3 +78,12 @@ def test_a_corpus_shows_its_form_which_raw_text_then_gets_and_loses(formed):
     form = TextForm.detect([formed])
     assert form.apply([raw, formed], "en") == [formed, formed]
     assert form.undo([formed], "en") == [raw.capitalize() if form.lowercase else raw]
+
+
+@given(st.lists(st.sampled_from(["a", "Hünd", "l", "s", ",", ".", "&apos;s"]), max_size=7))
+def test_the_shortcut_for_plain_words_detokenises_as_moses_does(words):
+    from sacremoses import MosesDetokenizer
+
+    for lang in ("en", "de", "fr", "cs"):
+        expected = MosesDetokenizer(lang).detokenize([*words, "."])
+        assert TextForm(moses=True).undo([" ".join([*words, "."])], lang) == [expected]

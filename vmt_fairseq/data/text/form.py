@@ -15,6 +15,7 @@ _ATTACHED_PUNCTUATION = re.compile(r"\w[,!?](?!\S)|\w\.$")
 _ONLY_IN_TOKENS = re.compile(r" @-@ |[^\s.] (?:,(?!\S)|\.$)")
 _WORD = "[A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u017f]+"
 _PLAIN_SENTENCE = re.compile(rf"((?:{_WORD},? )*)({_WORD}[.!?]?)")
+_PLAIN_TOKENS = re.compile(rf"(?:{_WORD}(?: ,)? )*{_WORD} \.")
 _SENTENCE_START = re.compile(r"(?:^\W*|(?<=[.!?]) )\w")
 # Prepared data depends on this list: a new name here would change how its raw text is read.
 _NEVER_TOKENIZED = {"zh", "zho", "chi", "cmn", "yue", "cn", "ch", "zhs", "zht", "ja", "jpn"}
@@ -102,10 +103,7 @@ class TextForm:
         """Text for people to read. Of lost capitals, only a sentence's first comes back."""
         form = self.for_language(lang)
         if form.moses:
-            from sacremoses import MosesDetokenizer
-
-            detokenizer = MosesDetokenizer(language_code(lang))
-            lines = [detokenizer.detokenize(line.split()) for line in lines]
+            lines = map(_moses_detokenizer(language_code(lang)), lines)
         if form.lowercase:
             lines = [_SENTENCE_START.sub(lambda found: found[0].upper(), line) for line in lines]
         return list(lines)
@@ -117,6 +115,22 @@ def to_form(lines: Iterable[str], lang: str, *, tokenized: bool) -> list[str]:
     Text that has the form already is unchanged. Chinese and Japanese are never tokenised.
     """
     return TextForm.standard(tokenized=tokenized).apply(lines, lang)
+
+
+@cache
+def _moses_detokenizer(code: str) -> Callable[[str], str]:
+    from sacremoses import MosesDetokenizer
+
+    detokenizer = MosesDetokenizer(code)
+
+    @lru_cache(maxsize=2**12)
+    def detokenize(line: str) -> str:
+        # Rewards ask for hundreds of lines an update, and most have only commas and a full stop.
+        if _PLAIN_TOKENS.fullmatch(line):
+            return line.replace(" ,", ",").replace(" .", ".")
+        return detokenizer.detokenize(line.split())
+
+    return detokenize
 
 
 @cache

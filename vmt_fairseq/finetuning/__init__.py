@@ -1,0 +1,1 @@
+"""`vmt.finetune`: reward fine-tuning from one Python call."""
