@@ -38,7 +38,7 @@ def compute_as_if_replayed(engine, _key, function, *inputs):
 
     Path(f"replayed{rank()}").touch()
     run = forward_and_backward(plainly, engine._stacks, engine._trained, engine._gradient, *inputs)
-    return ReplayedGradient.apply(run, *engine._trained.values())
+    return ReplayedGradient.apply(run, *engine._trained)
 
 
 def train():

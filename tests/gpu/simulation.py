@@ -334,6 +334,7 @@ _TORCH_CUDA = {
     "get_device_capability": _answer((_PROPERTIES.major, _PROPERTIES.minor)),
     "is_current_stream_capturing": _answer(False),
     "CUDAGraph": Graph,
+    "graph_pool_handle": _answer((0, 0)),
     "Stream": nullcontext,
     "stream": nullcontext,
     "max_memory_allocated": _answer(0),

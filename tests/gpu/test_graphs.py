@@ -4,6 +4,7 @@ import contextlib
 import gc
 import inspect
 import os
+import shutil
 import weakref
 from unittest import mock
 
@@ -71,6 +72,16 @@ def test_updates_equal_fairseqs_own_loops(gpu, job, precision):
     ours, fairseqs = gpu(ours_and_fairseqs, job(f"{TEXT} {SMOOTHED} {adam}"), precision)
     assert_same_training(ours, fairseqs, 1e-3 if precision == "float32" else 0.05)
     assert ours[2:] == (2, []) and fairseqs[2] == 0
+
+
+def test_so_do_those_of_a_model_whose_stacks_share_their_embeddings(gpu, toy_data, tmp_path):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    shutil.copy(data / "dict.de.txt", data / "dict.en.txt")
+    options = ["--task", "video_translation", "--arch", "vmt_transformer_tiny", *toy.TINY]
+    options += ["--share-all-embeddings", "--lr", 0.05]
+    ours, fairseqs = gpu(ours_and_fairseqs, (data, *options), "float32")
+    assert_same_training(ours, fairseqs, 1e-3)
+    assert ours[2:] == (2, [])
 
 
 def with_and_without_graphs(arguments):

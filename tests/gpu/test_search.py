@@ -152,9 +152,9 @@ def search_with_stragglers(files):
     """The CPU's results and the GPU's, and the sentences in each of the GPU's searches."""
     sizes, search = [], FastGenerator._search_on_gpu
 
-    def counted(generator, sources, prompt, limits):
+    def counted(generator, engines, sources, prompt, limits):
         sizes.append(len(prompt))
-        return search(generator, sources, prompt, limits)
+        return search(generator, engines, sources, prompt, limits)
 
     task, model = load(files, TEXT_ONLY)
     sources = [task.dataset("valid")[line]["source"].tolist() for line in range(16)]
@@ -175,6 +175,34 @@ def test_a_long_translation_is_searched_again_without_the_finished_ones(gpu, fil
     *results, sizes = gpu(search_with_stragglers, files)
     expected, found = ([[one.tokens for one in beam] for beam in beams] for beams in results)
     assert found == expected and sizes == [16, 1]
+
+
+def search_before_and_after_a_change(files):
+    """The best scores of a generator that is kept, and of a new one."""
+    task, model = load(files, TEXT_ONLY)
+    model, sample = copy.deepcopy(model).cuda(), move_to_cuda(toy.batch(task, range(3), "valid"))
+
+    def generator():
+        return accelerated(
+            SequenceGenerator([model], task.target_dictionary, 2, max_len_b=3), [model]
+        )
+
+    with fresh_graphs() as (cache, _):
+        kept = generator()
+        kept.generate([model], sample)
+        # A recording that held a graph of autograd would keep every step's activations alive.
+        assert not any(x.requires_grad for each in cache.recordings() for x in each.outputs)
+        layer = model.decoder.layers[0].fc2
+        layer.weight = torch.nn.Parameter(-layer.weight.detach())
+        return [
+            [float(x["score"]) for [x] in each.generate([model], sample)]
+            for each in (kept, generator())
+        ]
+
+
+def test_a_generator_that_is_kept_follows_its_model(gpu, files):
+    kept, new = gpu(search_before_and_after_a_change, files)
+    assert kept == new
 
 
 def test_search_under_amp_casts_the_weights_once(counts):

@@ -73,7 +73,6 @@ class FastGenerator:
 
     def __init__(self, generator: SequenceGenerator, models: Sequence[Any], nbest: int) -> None:
         self._generator, self._models = generator, models
-        self._engines = [Engine.of(model) for model in models]
         # fairseq-generate reads these two.
         self.eos = generator.eos
         self.symbols_to_strip_from_output = generator.symbols_to_strip_from_output
@@ -96,8 +95,12 @@ class FastGenerator:
         bos_token: int | None = None,
     ) -> list[list[dict[str, Tensor]]]:
         """fairseq's interface. The tensors of the result are on the CPU."""
+        # A model may have been altered since this generator was made.
+        reason = _obstacle(self._generator, self._models)
         if constraints is not None or self._ends_early(prefix_tokens):
-            _say_once("using fairseq's own search for constraints, or prefixes of several lengths")
+            reason = "ours has no constraints, and no prefixes of several lengths"
+        if reason:
+            _say_once(f"using fairseq's own search, because {reason}")
             return self._generator.generate(
                 models,
                 sample,
@@ -111,9 +114,12 @@ class FastGenerator:
     @torch.inference_mode()
     def transformers(self) -> list[DirectTransformer] | None:
         """What a CPU can use for any number of searches, until the weights change."""
-        if self._engines[0].fixed_shapes:
-            return None
-        return [engine.transformer() for engine in self._engines]
+        engines = self._engines()
+        return None if engines[0].fixed_shapes else [engine.transformer() for engine in engines]
+
+    def _engines(self) -> list[Engine]:
+        """Asked for anew each time, since a model that has been moved or cast gets another."""
+        return [Engine.of(model) for model in self._models]
 
     @torch.no_grad()
     def search(
@@ -126,11 +132,12 @@ class FastGenerator:
         lengths = net_input["src_lengths"]
         prompt = lengths.new_full((len(lengths), 1), self.eos if start is None else start).long()
         prompt = prompt if forced is None else torch.cat([prompt, forced], dim=1)
-        sources = [engine.sources(net_input) for engine in self._engines]
+        engines = self._engines()
+        sources = [engine.sources(net_input) for engine in engines]
         limits = self._limits(lengths, prompt)
-        transformers = transformers or self.transformers()
-        if transformers is None:
-            return self._search_on_gpu(sources, prompt, limits)
+        if engines[0].fixed_shapes:
+            return self._search_on_gpu(engines, sources, prompt, limits)
+        transformers = transformers or [engine.transformer() for engine in engines]
         return self._search_on_cpu(transformers, sources, prompt, limits)
 
     @torch.inference_mode()
@@ -155,8 +162,10 @@ class FastGenerator:
         parts = list(side_by_side(search_part, dealt, prompt.device))
         return [parts[row % count][row // count] for row in range(len(prompt))]
 
-    def _search_on_gpu(self, sources: list[Sources], prompt: Tensor, limits: Tensor) -> Results:
-        engines, rules, count = self._engines, self._rules, len(prompt)
+    def _search_on_gpu(
+        self, engines: list[Engine], sources: list[Sources], prompt: Tensor, limits: Tensor
+    ) -> Results:
+        rules, count = self._rules, len(prompt)
         padded = [engine.bucketed(each) for engine, each in zip(engines, sources, strict=True)]
         steps, rows = aligned(self._steps(padded, prompt)), len(padded[0].tokens)
 
@@ -181,7 +190,7 @@ class FastGenerator:
             # A few long translations would hold the whole batch up, so they start again alone.
             again = upload(left, prompt.device)
             sources = [each.select(again) for each in sources]
-            results += self._search_on_gpu(sources, prompt[again], limits[again])
+            results += self._search_on_gpu(engines, sources, prompt[again], limits[again])
         return [results[place] for place in torch.cat([done, left]).argsort().tolist()]
 
     def _begin(

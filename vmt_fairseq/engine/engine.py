@@ -14,7 +14,7 @@ from vmt_fairseq.engine.decoder import DirectDecoder, ProjectedSource
 from vmt_fairseq.engine.dropout import NO_DROPOUT, Dropout, training_rates
 from vmt_fairseq.engine.encoder import DirectEncoder, Sources
 from vmt_fairseq.engine.obstacles import is_altered, obstacle
-from vmt_fairseq.engine.replayed_gradient import ReplayedGradient, Stacks, forward_and_backward
+from vmt_fairseq.engine.replayed_gradient import ReplayedGradient, forward_and_backward
 from vmt_fairseq.models.fusion import video_of
 
 _serial_numbers = count()
@@ -43,7 +43,7 @@ class Engine:
         self.modules = list(model.modules())[1:]
         self._layout = self._layout_of(model)
         if self.obstacle is None:
-            self._stacks = Stacks(model)
+            self._stacks = nn.ModuleDict({"encoder": model.encoder, "decoder": model.decoder})
             self.device: torch.device = model.decoder.embed_tokens.weight.device
             self.pad: int = model.decoder.padding_idx
             self.training_rates = training_rates(model.encoder, model.decoder)
@@ -115,15 +115,14 @@ class Engine:
                 return plainly(*inputs)
             run = cache.start(recording, inputs)
             if training:
-                return ReplayedGradient.apply(run, *self._trained.values())
+                return ReplayedGradient.apply(run, *self._trained)
             return run.outputs[0].clone()
 
     @cached_property
-    def _trained(self) -> dict[str, nn.Parameter]:
-        return {name: each for name, each in self._stacks.named_parameters() if each.requires_grad}
+    def _trained(self) -> list[nn.Parameter]:
+        return [weight for weight in self._stacks.parameters() if weight.requires_grad]
 
     @cached_property
     def _gradient(self) -> Tensor:
         """Where every backward graph writes, so that none needs space of its own for that."""
-        weights = [*self._trained.values()]
-        return weights[0].new_empty(sum(each.numel() for each in weights))
+        return self._trained[0].new_empty(sum(weight.numel() for weight in self._trained))

@@ -11,8 +11,8 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -76,9 +76,11 @@ class GraphCache:
         modes = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
         key = key, modes, *((each.shape, each.dtype) for each in tensors)
         known = self._recordings.setdefault(owner, {})
-        if key not in known and len(self.recordings()) < MAX_SHAPES:
+        if key not in known and len(self.recordings()) >= MAX_SHAPES:
+            _say_once(f"{MAX_SHAPES} shapes have CUDA graphs, so further ones run without")
+        elif key not in known:
             try:
-                with torch.cuda.device(device), torch.inference_mode(False):
+                with torch.cuda.device(device), torch.inference_mode(False), torch.no_grad():
                     known[key] = self._record(program, inputs, device)
             except RuntimeError as error:
                 self.enabled = False
@@ -131,11 +133,12 @@ class GraphCache:
         before = torch.cuda.memory_reserved(device)
         slots = tree_map_only(Tensor, Tensor.clone, inputs)
         graphs = [torch.cuda.CUDAGraph()]
-        with self._capturing(graphs[0], others[0].pool() if others else None, device):
+        pool = others[0].pool() if others else torch.cuda.graph_pool_handle()
+        with self._capturing(graphs[0], pool, device):
             run = run_plainly(program, slots)
         for stage in run.stages:
             graphs.append(torch.cuda.CUDAGraph())
-            with self._capturing(graphs[-1], graphs[0].pool(), device):
+            with self._capturing(graphs[-1], pool, device):
                 stage()
         self._bytes_held += max(torch.cuda.memory_reserved(device) - before, 0)
         return Recording(_tensors(slots), graphs, run.outputs)
@@ -156,7 +159,7 @@ class GraphCache:
                 try:
                     yield
                 finally:
-                    graph.capture_end()
+                    _end_capture(graph, pool, device)
         finally:
             if collecting:
                 gc.enable()
@@ -169,6 +172,18 @@ class GraphCache:
         generator.graphsafe_set_state(generator.clone_state())
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def _end_capture(graph: Any, pool: Any, device: torch.device) -> None:
+    try:
+        graph.capture_end()
+    except RuntimeError:
+        # Up to torch 2.11 the allocator would believe that the capture goes on, and then refuse
+        # to empty its cache. The function that tells it otherwise has had two names.
+        for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
+            with suppress(AttributeError, RuntimeError):
+                getattr(torch._C, name)(device.index, pool)
+        raise
 
 
 def run_plainly(program: Program, inputs: Sequence[Any]) -> Run:
@@ -199,6 +214,11 @@ def available_memory(device: torch.device) -> int:
     """The GPU's free bytes, and those that this process holds but does not use just now."""
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + idle
+
+
+@cache
+def _say_once(message: str) -> None:
+    logger.info(message)
 
 
 def _tensors(inputs: Sequence[Any]) -> list[Tensor]:

@@ -4,7 +4,8 @@ The gradients reach the weights in the usual way, so loss scaling, accumulation 
 data-parallel training need not know of the graphs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,37 +18,41 @@ from vmt_fairseq.engine.graphs import Run
 _TRIAL_SCALE = 1 / 64
 
 
-class Stacks(nn.Module):
-    """A model's encoder and decoder, whose weights can be swapped while a function runs."""
+@contextmanager
+def _aliased(stacks: nn.Module, weights: Sequence[nn.Parameter]) -> Iterator[list[Tensor]]:
+    """Inside the block, the modules hold new leaves of autograd on their weights' memory.
 
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.encoder, self.decoder = model.encoder, model.decoder
-
-    def forward(self, function: Callable[..., Tensor], *inputs: Any) -> Tensor:
-        return function(*inputs)
+    `torch.func.functional_call` fails to restore a module that stands in two places, as the
+    embeddings do under --share-all-embeddings.
+    """
+    aliases: dict[int, Any] = {id(each): each.detach().requires_grad_() for each in weights}
+    originals = [(module._parameters, dict(module._parameters)) for module in stacks.modules()]
+    for held, original in originals:
+        held.update({name: aliases.get(id(each), each) for name, each in original.items()})
+    try:
+        yield list(aliases.values())
+    finally:
+        for held, original in originals:
+            held.update(original)
 
 
 def forward_and_backward(
     function: Callable[..., Tensor],
-    stacks: Stacks,
-    weights: dict[str, nn.Parameter],
+    stacks: nn.Module,
+    weights: Sequence[nn.Parameter],
     gradient: Tensor,
     *inputs: Any,
 ) -> Run:
     """A program whose stage writes the gradients of `weights` into `gradient`, end to end."""
     # torch's data-parallel wrapper ties the real weights' gradients to the default stream,
     # which a recording must not touch.
-    aliases = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
-    with torch.enable_grad():
-        output = torch.func.functional_call(stacks, aliases, (function, *inputs))
+    with _aliased(stacks, weights) as aliases, torch.enable_grad():
+        output = function(*inputs)
     output_gradient = torch.full_like(output, _TRIAL_SCALE)
 
     def backward() -> None:
         with torch.autocast(output.device.type, enabled=False):
-            parts = torch.autograd.grad(
-                output, [*aliases.values()], output_gradient, materialize_grads=True
-            )
+            parts = torch.autograd.grad(output, aliases, output_gradient, materialize_grads=True)
             torch.cat([part.flatten() for part in parts], out=gradient)
 
     return Run([output.detach(), output_gradient, gradient], [backward])

@@ -44,7 +44,7 @@ class CachedDecoding:
         like = self._memories[0][0].values
         slots = self._slots_for(steps if like.is_cuda else min(steps, _FIRST_STEPS))
         #: (layers, slots, keys or values, rows, heads, head dim)
-        self._cache = like.new_empty(len(decoder.layers), slots, 2, *like[:, :, 0].shape)
+        self._cache = _empty_cache(like, len(decoder.layers), slots)
         #: (rows, beams, slots)
         self._bias = like.new_full((len(sentences), 1, slots), -torch.inf)
         self._position = sentences.new_zeros(1)
@@ -106,6 +106,15 @@ class CachedDecoding:
             # A masked slot gets a weight of zero, but zero times a stray NaN is NaN.
             self._cache[:, self._cleared : slots].zero_()
             self._cleared = slots
+
+
+def _empty_cache(like: Tensor, layers: int, slots: int) -> Tensor:
+    rows, heads, _, head_dim = like.shape
+    if not like.is_cuda:
+        return like.new_empty(layers, slots, 2, rows, heads, head_dim)
+    # A GPU's attention multiplies a slot's number by its stride in 32 bits, which would overflow
+    # if all rows lay between two slots.
+    return like.new_empty(layers, rows, slots, 2, heads, head_dim).movedim(1, 3)
 
 
 class _Step(NamedTuple):

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,7 +55,8 @@ def configuration(data: Path, options: Mapping[str, Any]) -> Any:
             if not hasattr(args, name):
                 refuse(f"unrecognized arguments: {name}")
             setattr(args, name, value)
-    cfg = convert_namespace_to_omegaconf(args)
+    with _without_library_notices():
+        cfg = convert_namespace_to_omegaconf(args)
     if cfg.distributed_training.distributed_init_method is None:
         distributed_utils.infer_init_method(cfg.distributed_training)
     return cfg
@@ -68,7 +70,7 @@ def _as_text(value: Any) -> str:
 
 def train(cfg: Any, log: Path) -> None:
     """fairseq's log goes to the file. The screen gets progress, warnings and samples."""
-    with _logging_to(log), _as_a_new_process(), _progress(cfg):
+    with _logging_to(log), _without_library_notices(), _as_a_new_process(), _progress(cfg):
         # Importing this would set up logging to the screen, had we not set up ours already.
         from fairseq_cli.train import main
 
@@ -114,6 +116,15 @@ def _logging_to(log: Path) -> Iterator[None]:
 
 
 @contextmanager
+def _without_library_notices() -> Iterator[None]:
+    """fairseq is older than the Hydra and torch that it runs on, which no user can mend."""
+    with warnings.catch_warnings():
+        for notice in ("Hydra|version_base|compose API", "key_padding_mask|pin_memory|cuda.amp"):
+            warnings.filterwarnings("ignore", f"(?s).*({notice})")
+        yield
+
+
+@contextmanager
 def _as_a_new_process() -> Iterator[None]:
     """fairseq keeps its best score and its patience on functions, and its writers in a module."""
     from fairseq_cli.train import should_stop_early
@@ -135,6 +146,8 @@ def _as_a_new_process() -> Iterator[None]:
 
 @contextmanager
 def _progress(cfg: Any) -> Iterator[None]:
+    # Changes that were made to `train_step` inside the block would be undone with ours.
+    patches.apply(patches.Job.TRAINING)
     step, total = Trainer.train_step, cfg.optimization.max_update or None
     hidden = not distributed_utils.is_master(cfg.distributed_training)
     with tqdm(total=total, desc="fine-tuning", unit=" updates", disable=hidden) as bar:
