@@ -43,7 +43,7 @@ class Engine:
         self.modules = list(model.modules())[1:]
         self._layout = self._layout_of(model)
         if self.obstacle is None:
-            self._stacks = nn.ModuleDict({"encoder": model.encoder, "decoder": model.decoder})
+            self._stacks: Any = nn.ModuleDict({"encoder": model.encoder, "decoder": model.decoder})
             self.device: torch.device = model.decoder.embed_tokens.weight.device
             self.pad: int = model.decoder.padding_idx
             self.training_rates = training_rates(model.encoder, model.decoder)
