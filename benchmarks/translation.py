@@ -13,6 +13,7 @@ import logging
 import tempfile
 import time
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 
 import ctranslate2
@@ -28,6 +29,7 @@ from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.decoding.cpu import tune_for_cpu
 from vmt_fairseq.decoding.search import Search
+from vmt_fairseq.inference.translator import PreprocessedLines
 from vmt_fairseq.models.fusion_rules import RULES
 
 CASES = ("stock", "paper", "ensemble", *RULES)
@@ -114,7 +116,7 @@ def arms_of(case, args, scratch):
     source, target = (Vocabulary.load(data.folder, lang) for lang in data.langs)
     arms = {
         "ours": lambda lines: translator.translate(
-            lines, videos=videos, search=search, formed=True
+            PreprocessedLines(lines), videos=videos, **asdict(search)
         ),
         "fairseq": fairseqs_search(translator, source, target, search, videos),
     }

@@ -1,3 +1,4 @@
+import inspect
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import torch
 
 import vmt_fairseq as vmt
 from tests import toy
+from vmt_fairseq.cli.main import main
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 
@@ -47,7 +49,9 @@ def test_the_pages_examples_run(
         Path(folder).mkdir()
         shutil.copy(checkpoint, f"{folder}/checkpoint_best.pt")
     names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)), names)
+    blocks = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    # The example with pictures runs in tests/inference/test_pictures.py.
+    exec("".join(block for block in blocks if "photo.jpg" not in block), names)
     assert [*map(type, names["reranked"])] == [str, str]
     assert names["forced"].log_prob < names["forced"].mean < 0
     assert names["result"].sentences == 2
@@ -73,6 +77,44 @@ if hasattr(sentence_prediction, "f1_score"):
 
 def test_each_name_loads_only_what_it_needs():
     subprocess.run([sys.executable, "-c", FRESH_PROGRAM], check=True)
+
+
+def test_public_functions_list_and_explain_their_arguments():
+    translator, matcher = vmt.Translator, vmt.Matcher
+    functions = [translator.load, translator.translate, translator.score, vmt.score, matcher.load]
+    functions += [matcher.similarity, matcher.group_similarity]
+    functions += [matcher.embed_texts, matcher.embed_videos]
+    for function in functions:
+        listed = [name for name in inspect.signature(function).parameters if name != "self"]
+        assert re.findall(r":param (\w+):", function.__doc__) == listed
+    assert translator.nbest.__kwdefaults__ == translator.translate.__kwdefaults__
+
+
+def test_a_named_matcher_is_loaded_again_only_when_its_file_changes(
+    translator, matcher, toy_matcher, shuffled, tmp_path, monkeypatch
+):
+    path = Path(shutil.copy(toy_matcher, tmp_path))
+    loaded, load = [], vmt.Matcher.load
+    monkeypatch.setattr(
+        vmt.Matcher, "load", lambda name, **options: loaded.append(name) or load(name, **options)
+    )
+
+    def reranked(rerank):
+        return translator.nbest(shuffled["en"][:2], 2, videos=shuffled["video"][:2], rerank=rerank)
+
+    assert reranked(path) == reranked(str(path)) == reranked(matcher)
+    assert loaded == [str(path)]
+    path.write_bytes(b"overwritten")
+    with pytest.raises(vmt.InputError, match=path.name):
+        reranked(path)
+
+
+def test_the_command_refuses_videos_that_nothing_reads(
+    toy_data, toy_translator, toy_features, capsys
+):
+    options = "--path", toy_translator, "--split", "valid", "--video-features", toy_features
+    assert main(["translate", *map(str, (toy_data, *options))]) == 1
+    assert "reads no video" in capsys.readouterr().err
 
 
 def test_no_lines_and_empty_lines_need_no_search(translator, matcher):
@@ -105,10 +147,10 @@ def test_a_hypothesis_scores_as_the_search_scored_it(translator):
         (lambda each: each.score(["a"], ["b"], videos=[np.ones(11)]), "reads no video"),
         (lambda each: each.translate(["a"], rerank_videos=[np.ones(11)]), "need a matcher"),
         (lambda each: each.translate(["a"], rerank_weight=2), "need a matcher"),
-        (lambda each: each.translate(["a"], videos=[None], rerank="m.pt"), "Matcher.load"),
+        (lambda each: each.translate(["a"], videos=[None], rerank=True), "takes a Matcher"),
         (lambda each: each.translate(["a"], beam=2.5), "beam must be a whole number"),
         (lambda each: each.translate(["a"], lenpen="1"), "lenpen must be a number"),
-        (lambda each: each.translate(["a"], beam_size=2), "no option beam_size="),
+        (lambda each: each.translate(["a"], videos=Path("a.jpg")), "Give a list of videos"),
     ],
 )
 def test_mistakes_are_explained(translator, call, message):
@@ -120,7 +162,7 @@ def test_mistakes_are_explained(translator, call, message):
     ("call", "message"),
     [
         (lambda each: each.similarity(["a"], {0: np.ones(11)}), "videos is a mapping"),
-        (lambda each: each.similarity(["a"], ["valid0"]), r"videos\[0\] is the string"),
+        (lambda each: each.similarity(["a"], ["valid0"]), r"videos\[0\] is .* no such file"),
         (lambda each: each.similarity(["a"], pd.Series([np.nan])), r"videos\[0\] is missing"),
         (lambda each: each.similarity(["a"], [pd.NA]), r"videos\[0\] is missing"),
         (lambda each: each.similarity(["a"], [[[1, 2], [3]]]), "not one array"),

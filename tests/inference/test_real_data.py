@@ -7,6 +7,7 @@ import vmt_fairseq as vmt
 from tests.commands import run
 from tests.inference import toy
 from vmt_fairseq.files import read_lines, write_lines
+from vmt_fairseq.inference.translator import PreprocessedLines
 
 
 def test_vatex_goes_through_prepare_training_translate_and_score(real_data, tmp_path):
@@ -86,7 +87,11 @@ def test_only_raw_lines_are_cut_into_sentences_and_copied_if_wordless(real_data,
     assert both[0].score == pytest.approx((first[0].score + second[0].score) / 2, abs=1e-4)
     assert [one.text for one in music] == ["♪ ..."] * 2
     kept = translator.translate(["A dog runs. A man sits."], keep_lines=True)
-    assert kept == translator.translate(["a dog runs. a man sits ."], formed=True) != [both[0].text]
+    assert (
+        kept
+        == translator.translate(PreprocessedLines(["a dog runs. a man sits ."]))
+        != [both[0].text]
+    )
 
 
 def test_a_line_as_long_as_those_of_training_stays_whole(real_data, data, tmp_path, caplog):

@@ -10,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.video.media import number_of, numbered, plain, write_video
+from vmt_fairseq.data.arguments import Stretch
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.video.clips import Clip
 from vmt_fairseq.video.decoding import read_clips
 from vmt_fairseq.video.extractor import Extractor
+from vmt_fairseq.video.picture_reader import PictureReader
 from vmt_fairseq.video.settings import Settings
-from vmt_fairseq.video.spans import features_of_spans
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,11 @@ def counting(tmp_path_factory):
 def kind_of(backbone, **settings):
     record = Extractor(Settings([str(backbone)], **settings), torch.device("cpu")).record
     return FeatureKind(3, record, (str(backbone),))
+
+
+def features_of_spans(film, spans, kind, backbones=()):
+    stretches = [Stretch(film, *span) for span in spans]
+    return PictureReader(kind, backbones).features(stretches, torch.device("cpu"))
 
 
 def frames(features):

@@ -4,9 +4,13 @@ Whatever holds them is read by position. A pandas Series looks `series[0]` up by
 a shuffle or a filter is another row.
 """
 
+import os
 import reprlib
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,9 +18,24 @@ import numpy as np
 from vmt_fairseq.data.features.store import as_segments
 from vmt_fairseq.errors import InputError
 
-#: An array or a tensor of shape (segments, dim) or (dim,), or None for a line without a video.
+#: The path of a photo or a video, a PIL image, features as an array or a tensor of shape
+#: (segments, dim) or (dim,), or None for a line without a video.
 Video = Any
+AnyPath = str | os.PathLike[str]
 Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The part of a film that a sentence of its subtitles covers, in seconds."""
+
+    film: Path
+    start: float
+    end: float
+
+
+class LazyVideos(Sequence[np.ndarray | None]):
+    """Features that are read one at a time, so they must not be copied into a list."""
 
 
 def by_position(values: Any, name: str, *, of: str) -> Iterator[Any]:
@@ -62,16 +81,26 @@ def as_ids(values: Iterable[Any], name: str) -> list[str | None]:
     return [None if cell is None else str(cell) for cell in ids]
 
 
-def as_videos(values: Iterable[Video], name: str) -> Sequence[np.ndarray | None]:
-    # A sequence with a class of its own may read each video only when it is needed.
-    if isinstance(values, Sequence) and not isinstance(values, list | tuple | str | bytes):
-        return values
-    return list(each_video(values, name))
+def as_names(value: AnyPath | Iterable[AnyPath] | None, name: str) -> list[str]:
+    """No name or path, one, or several, as a list."""
+    if value is None:
+        return []
+    single = isinstance(value, str | os.PathLike)
+    names: list[Any] = [value] if single else list(by_position(value, name, of="names or paths"))
+    for each in names:
+        if not isinstance(each, str | os.PathLike):
+            raise InputError(f"{name} takes names or paths, not {reprlib.repr(each)}.")
+    return [os.fspath(each) for each in names]
 
 
-def each_video(values: Iterable[Video], name: str) -> Iterator[np.ndarray | None]:
+def as_videos(values: Iterable[Video], name: str) -> Sequence[Video]:
+    """Features become arrays, and the names of files become paths. Images stay as they are."""
+    return values if isinstance(values, LazyVideos) else list(each_video(values, name))
+
+
+def each_video(values: Iterable[Video], name: str) -> Iterator[Video]:
     """As `as_videos`, with one video in memory at a time."""
-    for position, cell in enumerate(by_position(values, name, of="arrays, one for each line")):
+    for position, cell in enumerate(by_position(values, name, of="videos, one for each line")):
         yield None if cell is None else _as_video(cell, _place(name, position))
 
 
@@ -83,12 +112,18 @@ def as_number(value: Any, name: str, kind: type[Number]) -> Number:
     return kind(value)  # type: ignore[call-overload]
 
 
-def _as_video(cell: Any, place: str) -> np.ndarray:
-    if isinstance(cell, str):
-        raise InputError(
-            f"{place} is the string {reprlib.repr(cell)}. Give the video's features, as "
-            "FeatureStore(...)[id] returns them."
-        )
+def _as_video(cell: Any, place: str) -> Video:
+    if isinstance(cell, str | os.PathLike):
+        if not os.path.isfile(cell):
+            raise InputError(
+                f"{place} is {os.fspath(cell)!r}, but there is no such file. Give the path of a "
+                "photo or a video, or stored features as FeatureStore(...)[id] returns them."
+            )
+        return Path(cell)
+    # Pillow is optional, and whoever holds an image has imported it.
+    pillow = sys.modules.get("PIL.Image")
+    if isinstance(cell, Stretch) or (pillow and isinstance(cell, pillow.Image)):
+        return cell
     # NumPy takes no tensor that has a gradient, lies on a GPU, or is in bfloat16.
     if hasattr(cell, "detach"):
         cell = cell.detach().float().cpu()

@@ -72,12 +72,18 @@ def score(
     metrics: str | Sequence[str] = DEFAULT_METRICS,
     meteor_jar: str | os.PathLike[str] | None = None,
 ) -> Score:
-    """Score translations. Each item of `references` is one whole reference translation.
+    """Score translations, and test them against a baseline's.
 
-    `tokenize` names BLEU's tokenizer, in place of the one that suits the references' script.
-    A `baseline` is another system's output, to test against. `ids` names each line's video, so
-    that the test resamples whole videos. `metrics` chooses among bleu, chrf, ter and meteor.
-    METEOR needs `lang`, and `meteor_jar` or the variable METEOR_JAR.
+    :param hypotheses: The system's translation of each line.
+    :param references: A list of whole reference translations, each with a sentence for each line.
+    :param lang: The translations' language, which METEOR needs.
+    :param tokenize: BLEU's tokenizer: 13a, char, intl, none or zh. The default is the one that
+        suits the references' script.
+    :param baseline: Another system's translations, to test the difference against.
+    :param ids: Each line's video, or None, so that the test resamples whole videos.
+    :param metrics: Some of bleu, chrf, ter and meteor, as a list or with commas between them.
+        BLEU is always computed.
+    :param meteor_jar: The path of METEOR's jar file. The default is the variable METEOR_JAR.
     """
     hypotheses = as_sentences(hypotheses, "hypotheses")
     references = list(by_position(references, "references", of="lists of sentences"))

@@ -12,7 +12,7 @@ from vmt_fairseq.data.writing import write_like
 from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import refuse_existing
-from vmt_fairseq.inference.translator import Translator
+from vmt_fairseq.inference.translator import PreprocessedLines, Translator
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,8 @@ def backtranslate(
     held_out = held_out_footage(splits)
     leaks = {video: held_out.overlapping(video, "train") for video in dict(captions)}
     allowed = [(video, text) for video, text in captions if not leaks[video]]
-    sources = translator.translate([text for _, text in allowed], search=search, formed=True)
+    lines = PreprocessedLines(text for _, text in allowed)
+    sources = translator.translate(lines, **dataclasses.asdict(search))
     prefix = f"{SYNTHETIC_TAG} " if tag else ""
     pairs = [(prefix + new, *row) for new, row in zip(sources, allowed, strict=True) if new]
 

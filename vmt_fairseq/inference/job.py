@@ -4,11 +4,12 @@ Importing this loads neither torch nor fairseq, so that a mistake in the options
 """
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
+from vmt_fairseq.data.arguments import Stretch, Video
 from vmt_fairseq.data.corpora.text_files import read_ids_for
 from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.prepared import PreparedData
@@ -26,7 +27,7 @@ from vmt_fairseq.subtitles.cues import SUBTITLE_SUFFIXES, Subtitles
 from vmt_fairseq.subtitles.layout import warn_of_unreadable
 from vmt_fairseq.subtitles.mending import is_timing
 from vmt_fairseq.subtitles.projection import translated_cues
-from vmt_fairseq.subtitles.transcript import Sentence, Transcript
+from vmt_fairseq.subtitles.transcript import Transcript
 
 logger = logging.getLogger(__name__)
 
@@ -117,6 +118,8 @@ def run_job(job: Job) -> Outcome:
     lines = (
         [cue.text for cue in subtitles.cues] if subtitles else _read_text(job.input, job.encoding)
     )
+    if job.video and not job.video.is_file():
+        raise InputError(f"there is no video {job.video}.")
     videos = _stored_videos(job, data, lines)
     inputs = [job.input, job.ids, job.video_features, job.video, job.rerank, *job.path, *data.files]
     with ExitStack() as outputs:
@@ -132,6 +135,7 @@ def run_job(job: Job) -> Outcome:
             source_lang=job.source_lang,
             target_lang=job.target_lang,
             cpu=job.cpu,
+            backbone=job.backbone,
             check_chance=not job.skip_chance_check,
         )
         if submission and translator.source_lang != data.manifest.source_lang:
@@ -186,49 +190,34 @@ def _stored_videos(job: Job, data: PreparedData, lines: list[str]) -> Videos | N
 
 
 def _translate(
-    job: Job,
-    translator: Translator,
-    lines: list[str],
-    videos: Any,
-    sentences: list[Sentence] | None = None,
+    job: Job, translator: Translator, lines: list[str], videos: Sequence[Video] | None
 ) -> list[list[Hypothesis]]:
-    """`sentences` give the times of the lines, where those come from subtitles."""
-    matcher = rerank_videos = None
-    if job.rerank:
-        from vmt_fairseq.matching.matcher import Matcher
-
-        matcher = Matcher.load(job.rerank, cpu=job.cpu)
-    if not matcher and not translator.reads_video:
-        if job.video or job.video_features:
-            logger.warning("this model reads no video, so the video goes unused without --rerank")
-        videos = None
-    elif job.video and sentences is not None:
-        from vmt_fairseq.inference.cue_videos import cue_videos
-
-        videos, rerank_videos = cue_videos(job.video, sentences, translator, matcher, job.backbone)
     return translator.nbest(
         lines if job.split is None else translator.split(job.split),
         job.nbest or 1,
         videos=videos,
-        rerank=matcher,
-        rerank_videos=rerank_videos,
+        rerank=job.rerank or None,
         rerank_weight=job.rerank_weight,
         # Features made here are of the right kind, and speech seldom describes the picture.
         check_matcher=not (job.skip_matcher_check or job.video),
-        keep_lines=job.keep_lines or sentences is not None,
-        search=job.search,
+        # Subtitles have been cut into sentences already.
+        keep_lines=job.keep_lines or job.has_subtitles,
+        **asdict(job.search),
     )
 
 
 def _translate_subtitles(
-    job: Job, translator: Translator, subtitles: Subtitles, videos: Videos | None
+    job: Job, translator: Translator, subtitles: Subtitles, cue_videos: Videos | None
 ) -> Subtitles:
     transcript = Transcript(subtitles.cues, translator.source_lang, keep_cues=job.keep_lines)
     sentences = transcript.sentences
     logger.info("each sentence of the subtitles is translated as one line")
-    if videos is not None:
-        videos = videos.select(sentence.pieces[0].speech.cue for sentence in sentences)
-    beams = _translate(job, translator, [each.text for each in sentences], videos, sentences)
+    videos: Sequence[Video] | None = None
+    if job.video:
+        videos = [Stretch(job.video, one.start_ms / 1000, one.end_ms / 1000) for one in sentences]
+    elif cue_videos is not None:
+        videos = cue_videos.select(sentence.pieces[0].speech.cue for sentence in sentences)
+    beams = _translate(job, translator, [each.text for each in sentences], videos)
     cues = translated_cues(transcript, translator.ordinary_text(beam[0].text for beam in beams))
     warn_of_unreadable(cues)
     return subtitles.with_cues(cues)

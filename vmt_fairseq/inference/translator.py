@@ -2,12 +2,12 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vmt_fairseq.data.arguments import Video, as_number, as_sentences, as_videos
+from vmt_fairseq.data.arguments import AnyPath, Video, as_names, as_number, as_sentences, as_videos
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.form import refuse_subword_marks
 from vmt_fairseq.decoding.search import Search
@@ -15,6 +15,7 @@ from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.inference.hypothesis import RERANKING_BEAM, Hypothesis, TargetScore
 from vmt_fairseq.inference.line_parts import LineParts, short_parts
 from vmt_fairseq.inference.loading import Languages, load_backend, open_data
+from vmt_fairseq.inference.matchers import Matchers
 from vmt_fairseq.inference.videos import LineVideos, Videos, select_videos
 
 # A CTranslate2 export translates without torch, so torch is imported only where it is needed.
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
     import torch
 
     from vmt_fairseq.matching.matcher import Matcher
+    from vmt_fairseq.video.picture_reader import PictureReader
 
 logger = logging.getLogger(__name__)
 
-AnyPath = str | os.PathLike[str]
 #: A longer sentence is overlong, unless the model was trained on such lines. It would translate
 #: only the start, even where it has the positions to read more.
 _SENTENCE_TOKENS = 200
@@ -33,8 +34,12 @@ _SENTENCE_TOKENS = 200
 _PART_TOKENS = 100
 
 
-class SplitLines(tuple[str, ...]):
-    """A split's source lines, which have the data's form, and their stored `tokens`."""
+class PreprocessedLines(tuple[str, ...]):
+    """Lines that have the data's form already. Each is read as one sentence, as it stands."""
+
+
+class SplitLines(PreprocessedLines):
+    """A split's source lines, and their stored `tokens`."""
 
     tokens: list[list[int]]
 
@@ -44,6 +49,7 @@ class Translator:
 
     >>> translator = Translator.load("scst/checkpoint_best.pt", data="data")
     >>> translator.translate(["A dog runs."], beam=10)
+    >>> translator.translate(["A dog runs."], videos=["dog.jpg"], rerank="matcher.pt")
 
     Input is raw text. Output has the data's form: lower-cased and tokenised if `tokenized` is set.
     Sentences and videos come in any sequence, iterator or tensor, and are paired by position.
@@ -58,6 +64,7 @@ class Translator:
         cpu: bool = False,
         reverse: bool = False,
         check_chance: bool = True,
+        backbones: Sequence[str] = (),
     ) -> None:
         self.data = data
         self.ensemble = load_backend(
@@ -69,10 +76,12 @@ class Translator:
         self.target_form = data.manifest.form(self.target_lang)
         #: Whether a fusion model is among the checkpoints, so that it needs `videos`.
         self.reads_video = bool(self.ensemble.feature_kinds)
+        self._backbones = backbones
+        self._matchers = Matchers(cpu=cpu, backbones=backbones)
 
     @property
     def device(self) -> "torch.device":
-        """Where it translates. The features of a film are computed there too."""
+        """Where it translates. A fusion model's features are computed there too."""
         import torch
 
         return torch.device("cuda" if self.ensemble.on_gpu and torch.cuda.is_available() else "cpu")
@@ -88,27 +97,95 @@ class Translator:
         cpu: bool = False,
         reverse: bool = False,
         check_chance: bool = True,
+        backbone: AnyPath | Sequence[AnyPath] | None = None,
     ) -> "Translator":
-        """Load a checkpoint, a list of them as an ensemble, or an exported folder.
+        """Load a translator.
 
-        `data` is the prepared folder that has the dictionaries. An export needs none, and nor does
-        a checkpoint that has its dictionaries and subword model beside it. `source_lang` and
-        `target_lang` are for one of those that does not name its languages. It runs on the GPU if
-        there is one, unless `cpu` is set. With `reverse`, a many-to-many model translates from the
-        data's target language. `check_chance` refuses a plain fairseq checkpoint that scores at
-        chance on the data, as it does with other dictionaries.
+        :param path: A checkpoint, a list of them as an ensemble, or an exported folder.
+        :param data: The prepared folder that has the dictionaries. An export needs none, and nor
+            does a checkpoint that has its dictionaries and subword model beside it.
+        :param source_lang: The source language, for such a checkpoint that does not name it.
+        :param target_lang: The target language, likewise.
+        :param cpu: Whether to run on the CPU even if there is a GPU.
+        :param reverse: Whether a many-to-many model translates from the data's target language.
+        :param check_chance: Whether to refuse a plain fairseq checkpoint that scores at chance on
+            the data, as it does with other dictionaries.
+        :param backbone: The network, or list of networks, that turns pictures into features. It
+            is needed only if the model's features were imported, or came from a local folder or
+            file. It also serves a matcher that `rerank` names.
         """
-        paths = [Path(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
+        paths = [Path(each) for each in as_names(path, "path")]
         if not paths:
             raise InputError("a translator needs at least one checkpoint.")
         langs = source_lang, target_lang
         if not isinstance(data, PreparedData):
             data = open_data(None if data is None else Path(data), paths[0], langs)
-        return cls(data, paths, langs=langs, cpu=cpu, reverse=reverse, check_chance=check_chance)
+        return cls(
+            data,
+            paths,
+            langs=langs,
+            cpu=cpu,
+            reverse=reverse,
+            check_chance=check_chance,
+            backbones=as_names(backbone, "backbone"),
+        )
 
-    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
-        """Each line's best translation. It takes `videos`, `rerank`, `beam` and all of `nbest`."""
-        return [best.text for [best] in self.nbest(lines, 1, **options)]
+    def translate(
+        self,
+        lines: Iterable[str],
+        *,
+        videos: Iterable[Video] | None = None,
+        rerank: "Matcher | AnyPath | None" = None,
+        rerank_videos: Iterable[Video] | None = None,
+        rerank_weight: float | None = None,
+        check_matcher: bool = True,
+        keep_lines: bool = False,
+        beam: int | None = None,
+        lenpen: float = Search.lenpen,
+        max_len_a: float = Search.max_len_a,
+        max_len_b: int = Search.max_len_b,
+        batch_size: int | None = None,
+        max_tokens: int | None = None,
+    ) -> list[str]:
+        """Each line's best translation.
+
+        :param lines: Raw text, or what `split` returns. Each line of raw text is cut into
+            sentences, which are translated and reranked one by one, with the line's video. A line
+            without a letter or digit is copied.
+        :param videos: One for each line, for a fusion model or for `rerank`. Each is the path of a
+            photo or a video, a PIL image, an array of features (segments, dim), or None.
+        :param rerank: A `Matcher`, or a name or path that `Matcher.load` takes, which is loaded
+            once. It reorders the whole beam by score + `rerank_weight` * cosine.
+        :param rerank_videos: What the matcher sees in place of `videos`, if those are arrays of
+            another kind than it needs.
+        :param rerank_weight: The weight of the cosine. The default is the matcher's own.
+        :param check_matcher: Whether to refuse videos that the matcher finds unrelated to the text.
+        :param keep_lines: Whether each line is one sentence, whatever it holds.
+        :param beam: The beam width. The default is 5, or 8 with `rerank`.
+        :param lenpen: The length penalty. A higher one favours longer translations.
+        :param max_len_a: A translation has at most `max_len_a` * source pieces + `max_len_b`
+            pieces.
+        :param max_len_b: The constant part of that maximum length.
+        :param batch_size: The most sentences in a batch. By default the device decides.
+        :param max_tokens: The most source pieces in a batch. By default the device decides.
+        """
+        beams = self.nbest(
+            lines,
+            1,
+            videos=videos,
+            rerank=rerank,
+            rerank_videos=rerank_videos,
+            rerank_weight=rerank_weight,
+            check_matcher=check_matcher,
+            keep_lines=keep_lines,
+            beam=beam,
+            lenpen=lenpen,
+            max_len_a=max_len_a,
+            max_len_b=max_len_b,
+            batch_size=batch_size,
+            max_tokens=max_tokens,
+        )
+        return [best.text for [best] in beams]
 
     def nbest(
         self,
@@ -116,48 +193,57 @@ class Translator:
         count: int,
         *,
         videos: Iterable[Video] | None = None,
-        rerank: "Matcher | None" = None,
+        rerank: "Matcher | AnyPath | None" = None,
         rerank_videos: Iterable[Video] | None = None,
         rerank_weight: float | None = None,
         check_matcher: bool = True,
         keep_lines: bool = False,
-        formed: bool = False,
-        search: Search | None = None,
-        **settings: Any,
+        beam: int | None = None,
+        lenpen: float = Search.lenpen,
+        max_len_a: float = Search.max_len_a,
+        max_len_b: int = Search.max_len_b,
+        batch_size: int | None = None,
+        max_tokens: int | None = None,
     ) -> list[list[Hypothesis]]:
-        """The `count` best translations of each line, best first.
+        """The best translations of each line with their scores, best first.
 
-        `videos` has an array or None for each line, for a fusion model or for `rerank`. That
-        matcher reorders the whole beam by score + `rerank_weight` * cosine. It sees `rerank_videos`
-        if it needs other features than a fusion model, and `check_matcher` refuses videos that it
-        finds unrelated to the text. `formed` says that the lines have the data's form already.
-        `settings` change the `search`: beam, lenpen, max_len_a, max_len_b, batch_size, max_tokens.
+        Those of a line of several sentences are the best combinations of theirs, by mean score.
 
-        A line is cut into sentences, unless `keep_lines` or `formed` is set or it is from a split.
-        Each is searched and reranked with the line's video. The line's translations are the best
-        combinations of theirs, by mean score. Raw text without a letter or digit is copied.
+        :param lines: Raw text, or what `split` returns.
+        :param count: How many translations of each line to return, up to the beam width.
+
+        The other arguments are those of `translate`, which explains them.
         """
-        search = search or (Search(beam=RERANKING_BEAM) if rerank else Search())
-        search = _with_settings(search, settings)
+        if beam is None:
+            beam = Search.beam if rerank is None else RERANKING_BEAM
+        search = _search_with(
+            beam=beam,
+            lenpen=lenpen,
+            max_len_a=max_len_a,
+            max_len_b=max_len_b,
+            batch_size=batch_size,
+            max_tokens=max_tokens,
+        )
         count = as_number(count, "count", int)
         # fairseq narrows a beam that is wider than the dictionary.
         width = min(search.beam, len(self.ensemble.target.symbols) - 1)
         if not 1 <= count <= width:
             raise InputError(f"--nbest is at most {width} with this beam and dictionary.")
-        lines = lines if isinstance(lines, SplitLines) else as_sentences(lines, "lines")
+        lines = lines if isinstance(lines, PreprocessedLines) else as_sentences(lines, "lines")
         videos = _videos_for(lines, videos, "videos")
         rerank_videos = _videos_for(lines, rerank_videos, "rerank_videos")
         self._check_videos(videos, reranked=rerank is not None and rerank_videos is None)
+        matcher = None
         if rerank is not None:
             rerank_videos = videos if rerank_videos is None else rerank_videos
-            self._check_matcher(rerank, rerank_videos)
+            matcher = self._matcher(rerank, rerank_videos)
         elif rerank_videos is not None or rerank_weight is not None:
             raise InputError(
                 "the weight and the videos of reranking need a matcher: --rerank, or rerank= in "
                 "Python."
             )
 
-        if formed or isinstance(lines, SplitLines):
+        if isinstance(lines, PreprocessedLines):
             parts = LineParts.whole(lines)
         else:
             refuse_subword_marks(lines, f"the {self.source_lang} text")
@@ -165,14 +251,18 @@ class Translator:
             parts = LineParts.of_raw_text(lines, self.source_lang, keep_lines=keep_lines)
             parts = dataclasses.replace(parts, texts=self._to_form(parts.texts, self.source_lang))
         line_of_part, sources = self._sources(parts)
-        beams = self._search(sources, line_of_part, videos, search, width if rerank else count)
-        if rerank and rerank_videos is not None:
+        features = self._fusion_features(videos)
+        beams = self._search(sources, line_of_part, features, search, width if matcher else count)
+        if matcher and rerank_videos is not None:
             from vmt_fairseq.inference.reranking import reranked
 
+            if features is None or rerank_videos is not videos or not self._shares_kind(matcher):
+                name = "videos" if rerank_videos is videos else "rerank_videos"
+                features = matcher.pictures.features(rerank_videos, matcher.device, name=name)
             beams = reranked(
                 beams,
-                rerank,
-                select_videos(rerank_videos, line_of_part),
+                matcher,
+                select_videos(features, line_of_part),
                 lang=self.target_lang,
                 tokenized=self.target_form,
                 weight=rerank_weight,
@@ -186,13 +276,21 @@ class Translator:
         targets: Iterable[str],
         *,
         videos: Iterable[Video] | None = None,
-        formed: bool = False,
-        search: Search | None = None,
+        batch_size: int | None = None,
+        max_tokens: int | None = None,
     ) -> list[TargetScore]:
-        """How probable the model finds each target, as the translation of its line."""
-        ensemble = self.ensemble
-        lines = self._formed(lines, "lines", self.source_lang, formed)
-        targets = self._formed(targets, "targets", self.target_lang, formed)
+        """How probable the model finds each target, as the translation of its line.
+
+        :param lines: Raw text, or what `split` returns. Each line is read whole.
+        :param targets: A translation of each line, as raw text.
+        :param videos: One for each line, for a fusion model. Each is the path of a photo or a
+            video, a PIL image, an array of features (segments, dim), or None.
+        :param batch_size: The most sentences in a batch. By default the device decides.
+        :param max_tokens: The most source pieces in a batch. By default the device decides.
+        """
+        ensemble, search = self.ensemble, _search_with(batch_size=batch_size, max_tokens=max_tokens)
+        lines = self._preprocessed(lines, "lines", self.source_lang)
+        targets = self._preprocessed(targets, "targets", self.target_lang)
         _check_count(lines, targets, "targets")
         videos = _videos_for(lines, videos, "videos")
         self._check_videos(videos)
@@ -206,56 +304,78 @@ class Translator:
                     f"the model scores {room:,} pieces at most. "
                     f"Shorten {name} {name_some(overlong)}."
                 )
-        means = ensemble.score(sources, wanted, search or Search(), videos)
+        means = ensemble.score(sources, wanted, search, self._fusion_features(videos))
         return [TargetScore(mean, len(row)) for mean, row in zip(means, wanted, strict=True)]
 
     def split(self, name: str) -> SplitLines:
-        """The source lines of one of the data's splits, to translate or to score."""
+        """The source lines of one of the data's splits, to translate or to score.
+
+        :param name: The split, such as "valid".
+        """
         lines = SplitLines(self.data.text(name, self.source_lang))
         lines.tokens = self.ensemble.stored_sources(name)
         return lines
 
     def ordinary_text(self, translations: Iterable[str]) -> list[str]:
-        """Translations for people to read: detokenised, and each sentence with a capital."""
+        """Translations for people to read: detokenised, and each sentence with a capital.
+
+        :param translations: What `translate` returned.
+        """
         return self.target_form.undo(as_sentences(translations, "translations"), self.target_lang)
 
-    def _formed(self, lines: Iterable[str], name: str, lang: str, formed: bool) -> Sequence[str]:
-        if isinstance(lines, SplitLines):
+    def _preprocessed(self, lines: Iterable[str], name: str, lang: str) -> Sequence[str]:
+        if isinstance(lines, PreprocessedLines):
             return lines
         lines = as_sentences(lines, name)
-        if formed:
-            return lines
         refuse_subword_marks(lines, f"the {lang} text")
         return self._to_form(lines, lang)
 
     def _to_form(self, lines: Sequence[str], lang: str) -> list[str]:
-        formed = self.data.manifest.to_form(lines, lang)
-        self.ensemble.check_text(formed, lang)
-        return formed
+        preprocessed = self.data.manifest.to_form(lines, lang)
+        self.ensemble.check_text(preprocessed, lang)
+        return preprocessed
 
     def _encoded(self, lines: Sequence[str]) -> list[list[int]]:
         return (
             lines.tokens if isinstance(lines, SplitLines) else self.ensemble.encode_sources(lines)
         )
 
-    def _check_videos(self, videos: LineVideos | None, *, reranked: bool = False) -> None:
+    def _check_videos(self, videos: Sequence[Video] | None, *, reranked: bool = False) -> None:
         if videos is not None and not (self.reads_video or reranked):
             raise InputError(
-                "this model reads no video, so videos= would change nothing. Leave it out, or "
-                "let a matcher see the videos: translate(..., rerank=matcher)."
+                "this model reads no video, so the videos would change nothing. Leave them out, "
+                "or let a matcher see them: --rerank, or translate(..., rerank=) in Python."
             )
         self.ensemble.check_videos(videos)
 
-    def _check_matcher(self, matcher: "Matcher", videos: LineVideos | None) -> None:
-        from vmt_fairseq.matching.matcher import Matcher
-
-        if not isinstance(matcher, Matcher):
-            raise InputError(f"rerank= takes what Matcher.load returns, not {matcher!r}.")
+    def _matcher(self, rerank: "Matcher | AnyPath", videos: Sequence[Video] | None) -> "Matcher":
+        """The matcher, once it is known to suit the translations and the videos."""
         if videos is None:
             raise InputError("reranking needs the video of each line, as videos=.")
+        matcher = self._matchers.get(rerank)
         matcher.check_text(self.target_lang, tokenized=self.target_form)
         if isinstance(videos, Videos):
             matcher.check_features(videos.store)
+        return matcher
+
+    @cached_property
+    def _pictures(self) -> "PictureReader":
+        from vmt_fairseq.video.picture_reader import PictureReader
+
+        return PictureReader(self.ensemble.feature_kind(), self._backbones)
+
+    def _fusion_features(self, videos: Sequence[Video] | None) -> LineVideos | None:
+        """The videos as the fusion models take them, or None if there is no such model."""
+        if videos is None or not self.reads_video:
+            return None
+        if isinstance(videos, Videos):
+            return videos
+        return self._pictures.features(videos, self.device)
+
+    def _shares_kind(self, matcher: "Matcher") -> bool:
+        """Whether the fusion models' features are the matcher's too. Equal widths do not tell."""
+        kinds = self.ensemble.feature_kinds.values()
+        return all(kind.extraction and kind == matcher.feature_kind for kind in kinds)
 
     def _sources(self, parts: LineParts) -> tuple[list[int], list[list[int]]]:
         """What is searched, as the index of its line and its tokens. Overlong parts are cut."""
@@ -321,17 +441,16 @@ class Translator:
         return [beam.hypotheses for beam in beams]
 
 
-def _with_settings(search: Search, settings: dict[str, Any]) -> Search:
+def _search_with(**settings: Any) -> Search:
+    """A setting that is None keeps its default."""
     kinds = Search.types()
-    if unknown := [name for name in settings if name not in kinds]:
-        raise InputError(f"there is no option {unknown[0]}=. A search takes {', '.join(kinds)}.")
-    numbers = {name: as_number(value, name, kinds[name]) for name, value in settings.items()}
-    return dataclasses.replace(search, **numbers)
+    given = {name: value for name, value in settings.items() if value is not None}
+    return Search(**{name: as_number(value, name, kinds[name]) for name, value in given.items()})
 
 
 def _videos_for(
     lines: Sequence[str], videos: Iterable[Video] | None, name: str
-) -> LineVideos | None:
+) -> Sequence[Video] | None:
     if videos is None:
         return None
     videos = as_videos(videos, name)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from vmt_fairseq.data import FeatureStore
+from vmt_fairseq.data.arguments import LazyVideos
 
 
 @dataclass(frozen=True)
-class Videos(Sequence[np.ndarray | None]):
+class Videos(LazyVideos):
     """Each line's features, read from the store when they are needed."""
 
     store: FeatureStore

@@ -1,6 +1,7 @@
 """What every matcher offers. Nothing that uses one needs to know which kind it is."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -9,12 +10,21 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from vmt_fairseq.data.arguments import Video, as_sentence_lists, as_sentences, as_videos, each_video
+from vmt_fairseq.data.arguments import (
+    AnyPath,
+    Video,
+    as_names,
+    as_sentence_lists,
+    as_sentences,
+    as_videos,
+    each_video,
+)
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.dual_encoder import DualEncoder, Tokenized
+from vmt_fairseq.video.picture_reader import PictureReader
 
 #: How many sentences or videos are embedded at a time.
 BATCH = 128
@@ -24,17 +34,16 @@ class Matcher:
     """Embeds sentences and videos in one space, where a cosine says how well they fit.
 
     >>> matcher = Matcher.load("matcher/checkpoint_best.pt")
-    >>> matcher.similarity(["Ein Hund rennt."], [videos["123"]], lang="de")
+    >>> matcher.similarity(["Ein Hund rennt."], ["dog.jpg"], lang="de")
 
-    Sentences are raw text, unless `tokenized` says that they are lower-cased and Moses-tokenised.
-    `lang` is needed only by a matcher that was trained here on several languages. A video is an
-    array of shape (segments, dim), as a `FeatureStore` gives it. Sentences and videos come in any
-    sequence, iterator or tensor, and are paired by position.
+    A video is the path of a photo or a video, a PIL image, or an array of features (segments, dim)
+    as a `FeatureStore` gives it. Sentences and videos come in any sequence, iterator or tensor, and
+    are paired by position.
 
     A matcher is no torch module, so that no trainer can wrap, cast or save it.
     """
 
-    def __init__(self, encoder: DualEncoder) -> None:
+    def __init__(self, encoder: DualEncoder, backbones: Sequence[str] = ()) -> None:
         self.encoder = encoder
         #: The checkpoint, folder or hub name, for messages.
         self.name = encoder.name
@@ -44,13 +53,27 @@ class Matcher:
         self.langs = encoder.langs
         #: The weight of its cosine beside a translator's score. Kinds differ in their scale.
         self.rerank_weight = encoder.rerank_weight
+        #: What turns photos and videos into those features.
+        self.pictures = PictureReader(self.feature_kind, backbones)
 
     @classmethod
-    def load(cls, name: str | Path, *, cpu: bool = False) -> "Matcher":
-        """Load a checkpoint of `video_matching`, or a SigLIP or CLIP model's folder or hub name.
+    def load(
+        cls,
+        name: AnyPath,
+        *,
+        cpu: bool = False,
+        backbone: AnyPath | Sequence[AnyPath] | None = None,
+    ) -> "Matcher":
+        """Load a matcher.
 
-        It runs on the GPU if there is one, unless `cpu` is set.
+        :param name: A checkpoint of `video_matching`, or a SigLIP or CLIP model's folder or hub
+            name.
+        :param cpu: Whether to run on the CPU even if there is a GPU.
+        :param backbone: The network, or list of networks, that turns pictures into features. It
+            is needed only for a checkpoint whose features were imported, or came from a local
+            folder or file. SigLIP and CLIP always use their own image encoder.
         """
+        backbones = as_names(backbone, "backbone")
         encoder: DualEncoder
         # Each kind needs libraries that take seconds to import.
         if Path(name).is_file() or Path(name).suffix == ".pt":
@@ -60,9 +83,9 @@ class Matcher:
         else:
             from vmt_fairseq.matching.pretrained import PretrainedEncoder
 
-            encoder = PretrainedEncoder(str(name))
+            encoder = PretrainedEncoder(os.fspath(name))
         device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
-        return cls(encoder).to(device)
+        return cls(encoder, backbones).to(device)
 
     @property
     def device(self) -> torch.device:
@@ -70,20 +93,20 @@ class Matcher:
         return self.encoder.device
 
     def to(self, device: torch.device) -> "Matcher":
-        """Move it, and return it."""
+        """Move it to `device`, and return it."""
         self.encoder.model.to(device)
         return self
 
     def check_features(self, store: FeatureStore) -> None:
-        """Refuse a feature file of another kind than the matcher needs."""
+        """Refuse the feature file `store` if it is of another kind than the matcher needs."""
         self.encoder.check_features(store)
 
     def check_text(self, lang: str | None, *, tokenized: Tokenized) -> None:
-        """Refuse a language, or a form of text, that the matcher cannot read."""
+        """Refuse text that the matcher cannot read. The arguments are those of `similarity`."""
         self.encoder.check_text(lang, tokenized=tokenized)
 
     def guess_lang(self, text: str) -> str | None:
-        """The one of `langs` that a raw sentence seems to be in."""
+        """The one of `langs` that the raw sentence `text` seems to be in."""
         return self.encoder.guess_lang(text)
 
     def embed_texts(
@@ -94,7 +117,15 @@ class Matcher:
         tokenized: Tokenized = False,
         batch_size: int = BATCH,
     ) -> Tensor:
-        """A unit vector for each of one or more sentences, computed `batch_size` at a time."""
+        """A unit vector for each sentence.
+
+        :param texts: One or more sentences.
+        :param lang: The sentences' language. Only a matcher that was trained here on several
+            languages needs it.
+        :param tokenized: Whether the sentences are lower-cased and Moses-tokenised, and not raw.
+            For a translator's output, give its `target_form`.
+        :param batch_size: How many sentences are embedded at a time.
+        """
         texts = as_sentences(texts, "texts")
         if not texts:
             raise InputError("embed_texts needs at least one sentence.")
@@ -105,19 +136,23 @@ class Matcher:
             return torch.cat([self.encoder.embed_texts(part, lang, tokenized) for part in parts])
 
     def embed_batch(self, batch: VideoBatch) -> Tensor:
-        """A unit vector for each distinct video of a batch."""
+        """A unit vector for each distinct video of a training `batch`."""
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             features = upload(batch.features, self.device)
             return self.encoder.embed_padded(features, batch.segment_counts)
 
     def embed_videos(self, videos: Iterable[Video]) -> Tensor:
-        """A unit vector for each of one or more videos. Only a batch is in memory at a time."""
-        arrays = iter(tqdm(each_video(videos, "videos"), "embedding videos", delay=3, leave=False))
-        vectors = []
-        while part := list(islice(arrays, BATCH)):
+        """A unit vector for each video. Only a batch is in memory at a time.
+
+        :param videos: One or more paths of photos or videos, PIL images, or arrays of features.
+        """
+        each = iter(tqdm(each_video(videos, "videos"), "embedding videos", delay=3, leave=False))
+        vectors: list[Tensor] = []
+        while part := list(islice(each, BATCH)):
             if any(video is None for video in part):
                 raise InputError("None has no vector. Give embed_videos only videos that exist.")
-            vectors.append(self.embed_batch(VideoBatch.of(part, self.feature_kind.dim)))
+            features = self.pictures.features(part, self.device, start=BATCH * len(vectors))
+            vectors.append(self.embed_batch(VideoBatch.of(features, self.feature_kind.dim)))
         if not vectors:
             raise InputError("embed_videos needs at least one video.")
         return torch.cat(vectors)
@@ -130,7 +165,16 @@ class Matcher:
         lang: str | None = None,
         tokenized: Tokenized = False,
     ) -> np.ndarray:
-        """The cosine of each sentence and its video; NaN where the video is None."""
+        """The cosine of each sentence and its video.
+
+        :param texts: The sentences.
+        :param videos: One for each sentence: the path of a photo or a video, a PIL image, or an
+            array of features. None gives the cosine NaN.
+        :param lang: The sentences' language. Only a matcher that was trained here on several
+            languages needs it.
+        :param tokenized: Whether the sentences are lower-cased and Moses-tokenised, and not raw.
+            For a translator's output, give its `target_form`.
+        """
         groups = self.group_similarity(
             [[text] for text in as_sentences(texts, "texts")],
             videos,
@@ -147,13 +191,23 @@ class Matcher:
         lang: str | None = None,
         tokenized: Tokenized = False,
     ) -> list[np.ndarray]:
-        """As `similarity`, with several sentences for each video, such as a beam's."""
+        """For each video, its cosine with each of several sentences, such as a beam's.
+
+        :param groups: A list of sentences for each video.
+        :param videos: One for each group: the path of a photo or a video, a PIL image, or an array
+            of features. None gives cosines of NaN.
+        :param lang: The sentences' language. Only a matcher that was trained here on several
+            languages needs it.
+        :param tokenized: Whether the sentences are lower-cased and Moses-tokenised, and not raw.
+            For a translator's output, give its `target_form`.
+        """
         groups, videos = as_sentence_lists(groups, "groups"), as_videos(videos, "videos")
         if len(groups) != len(videos):
             raise InputError(
                 f"there are {len(groups):,} sentences or groups, but {len(videos):,} videos. "
                 "Give one video for each."
             )
+        videos = self.pictures.features(videos, self.device)
         cosines = [np.full(len(group), np.nan, dtype=np.float32) for group in groups]
         size = max(1, BATCH // max([1, *map(len, groups)]))
         for part in _batches(len(groups), size, "matching"):

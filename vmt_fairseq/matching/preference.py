@@ -81,7 +81,8 @@ def check_preference(
         raise InputError(
             f"the matcher {matcher.name} {finding}, so its cosines are noise. Check that the "
             "features are of the kind that it knows, that the ids name the right videos, and that "
-            "it is trained. For a control with wrong videos, pass --skip-matcher-check."
+            "it is trained. For a control with wrong videos, pass --skip-matcher-check, or "
+            "check_matcher=False in Python."
         )
     logger.info(f"the matcher {finding}")
     return True

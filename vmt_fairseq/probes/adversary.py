@@ -1,9 +1,9 @@
 """What a source that contradicts the picture costs (Chowdhury and Elliott 2019)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.text.form import one_line
@@ -13,11 +13,9 @@ from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.scoring import Score, score
 from vmt_fairseq.files import new_output, read_aligned, write_lines
+from vmt_fairseq.inference.translator import PreprocessedLines, Translator
+from vmt_fairseq.inference.videos import Videos
 from vmt_fairseq.probes.adversary_rules import RULES, change_sources
-
-if TYPE_CHECKING:
-    from vmt_fairseq.inference.translator import Translator
-    from vmt_fairseq.inference.videos import Videos
 
 ORIGINAL = "original"
 #: A text with a line for each pair of the split, under `ORIGINAL` and under each rule's name.
@@ -63,11 +61,11 @@ class Adversary:
     split: str
     sources: Versions
     #: If given, only the sentences that have a video count.
-    videos: "Videos | None" = None
+    videos: Videos | None = None
 
     @classmethod
     def make(
-        cls, data: PreparedData, split: str, seed: int, videos: "Videos | None" = None
+        cls, data: PreparedData, split: str, seed: int, videos: Videos | None = None
     ) -> "Adversary":
         lang = data.manifest.source_lang
         if language_code(lang) != "en":
@@ -77,7 +75,7 @@ class Adversary:
 
     @classmethod
     def read(
-        cls, data: PreparedData, split: str, folder: Path, videos: "Videos | None" = None
+        cls, data: PreparedData, split: str, folder: Path, videos: Videos | None = None
     ) -> "Adversary":
         """The sources that `write` put in `folder`."""
         lang = data.manifest.source_lang
@@ -113,7 +111,7 @@ class Adversary:
         formed = {name: manifest.to_form(text, lang) for name, text in outputs.items()}
         return self._score(formed, self.data.references(self.split))
 
-    def score_translator(self, translator: "Translator", search: Search) -> AdversaryResult:
+    def score_translator(self, translator: Translator, search: Search) -> AdversaryResult:
         lang, references = self.data.manifest.source_lang, self.data.references(self.split)
         if translator.source_lang != lang:
             raise InputError(
@@ -123,7 +121,7 @@ class Adversary:
 
         def system(lines: list[str], rows: list[int]) -> list[str]:
             videos = self.videos.select(rows) if self.videos and translator.reads_video else None
-            return translator.translate(lines, videos=videos, search=search, formed=True)
+            return translator.translate(PreprocessedLines(lines), videos=videos, **asdict(search))
 
         return self._score(self.translate(system), references)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.awareness import AwarenessResult, awareness
 from vmt_fairseq.evaluation.metrics import METRICS, MetricSettings
-from vmt_fairseq.inference.translator import Translator
+from vmt_fairseq.inference.translator import PreprocessedLines, Translator
 from vmt_fairseq.inference.videos import Videos
 from vmt_fairseq.matching.matcher import Matcher
 from vmt_fairseq.probes.wrong_videos import shuffled
@@ -46,7 +47,7 @@ def probe_awareness(
         matcher.check_features(store)
         matcher.check_text(lang, tokenized=form)
     sources, references = (
-        [lines[index] for index in kept]
+        PreprocessedLines(lines[index] for index in kept)
         for lines in (data.text(split, translator.source_lang), data.text(split, lang))
     )
     # In the file's spelling, the sentences of one video have one id.
@@ -57,7 +58,7 @@ def probe_awareness(
 
     def translate(condition: Videos) -> list[str]:
         seen = condition if translator.reads_video else None
-        return translator.translate(sources, videos=seen, search=search, formed=True)
+        return translator.translate(sources, videos=seen, **asdict(search))
 
     scores: dict[str, list[Sequence[float]]] = {
         name: [] for name in measures if translator.reads_video
@@ -69,7 +70,11 @@ def probe_awareness(
         logger.info(f"shuffle {number} of {shuffles}" if number else "with their own videos")
         if "logprob" in scores:
             found = translator.score(
-                sources, references, videos=condition, search=search, formed=True
+                sources,
+                references,
+                videos=condition,
+                batch_size=search.batch_size,
+                max_tokens=search.max_tokens,
             )
             scores["logprob"].append([each.mean for each in found])
         if metrics:

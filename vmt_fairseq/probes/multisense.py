@@ -3,7 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -99,7 +99,7 @@ class MultiSense:
                 f"MultiSense is English to German, but the model translates {source} to {target}."
             )
         seen = videos if translator.reads_video else None
-        lines = translator.translate(self.sources, videos=seen, search=search, keep_lines=True)
+        lines = translator.translate(self.sources, videos=seen, keep_lines=True, **asdict(search))
         # Adopted data may be tokenised in a way of its own, which would not compare.
         form = translator.data.manifest.forms.get(target)
         return form.undo(lines, target) if form else lines

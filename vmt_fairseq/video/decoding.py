@@ -150,11 +150,23 @@ def _check_shape(width: int, height: int) -> None:
 def _read_photo(path: Path) -> Image.Image:
     # Photos from the web often have the wrong suffix.
     with Image.open(path, formats=["JPEG", "PNG", "WEBP", "GIF", "BMP"]) as stored:
-        _check_shape(*stored.size)
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGB")
+        return _as_shown(stored)
+
+
+def image_segment(image: Image.Image) -> Segment:
+    """The one segment of a photo that is in memory."""
+    if image.mode in ("I", "F"):
+        raise InputError(f"its mode {image.mode} has no fixed value for white. Scale it to 8 bits")
+    return Segment([image], _as_shown)
+
+
+def _as_shown(photo: Image.Image) -> Image.Image:
+    """An upright copy in RGB."""
+    _check_shape(*photo.size)
+    image = ImageOps.exif_transpose(photo)
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image.convert("RGB")
 
 
 class _Upright:

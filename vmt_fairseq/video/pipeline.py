@@ -3,25 +3,29 @@
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from queue import Empty, Queue
+from typing import TypeVar
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from vmt_fairseq.data.features.store import MAX_VALUES_PER_VIDEO
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.video.clips import Clip
-from vmt_fairseq.video.decoding import read_clips, read_segments
+from vmt_fairseq.video.decoding import image_segment, read_clips, read_segments
 from vmt_fairseq.video.extractor import Extractor
 
 MAX_CPU_BATCHES = 4
 
+# What tells one clip or image from another.
+_Key = TypeVar("_Key")
 # A prepared segment of a clip; or its end, which is None or what went wrong.
-_Event = tuple[Clip, list[Tensor] | Exception | None]
+_Event = tuple[_Key, list[Tensor] | Exception | None]
 
 
 def extract_clips(
@@ -38,7 +42,7 @@ def extract_spans(
     """The same for clips of one file, which is decoded once. Those after its end give nothing."""
     settings, threads = extractor.settings, extractor.default_workers
 
-    def decode() -> Generator[_Event, None, None]:
+    def decode() -> Generator[_Event[Clip], None, None]:
         found = read_clips(clips, fps=settings.fps, length=settings.segment_length, threads=threads)
         try:
             for clip, segment in found if clips else ():
@@ -49,10 +53,26 @@ def extract_spans(
     return _results(decode(), extractor, extractor.default_batch_size)
 
 
+def extract_images(
+    images: Mapping[_Key, Image.Image], extractor: Extractor
+) -> Generator[tuple[_Key, np.ndarray | Exception], None, None]:
+    """The same for photos that are in memory."""
+
+    def prepare() -> Generator[_Event[_Key], None, None]:
+        for key, image in images.items():
+            try:
+                yield key, extractor.prepare(image_segment(image))
+                yield key, None
+            except Exception as error:  # Pillow reads an opened file only now.
+                yield key, error
+
+    return _results(prepare(), extractor, extractor.default_batch_size)
+
+
 def _results(
-    decoded: Generator[_Event, None, None], extractor: Extractor, batch_size: int
-) -> Generator[tuple[Clip, np.ndarray | Exception], None, None]:
-    rows: dict[Clip, list[np.ndarray]] = defaultdict(list)
+    decoded: Generator[_Event[_Key], None, None], extractor: Extractor, batch_size: int
+) -> Generator[tuple[_Key, np.ndarray | Exception], None, None]:
+    rows: dict[_Key, list[np.ndarray]] = defaultdict(list)
     with closing(decoded):
         for events, features in _infer(_batches(decoded, batch_size), extractor):
             remaining = iter(features)
@@ -78,9 +98,9 @@ def _result(rows: list[np.ndarray], error: Exception | None) -> np.ndarray | Exc
 
 def _decode(
     clips: Sequence[Clip], extractor: Extractor, *, workers: int, ahead: int
-) -> Generator[_Event, None, None]:
+) -> Generator[_Event[Clip], None, None]:
     """Decode clips side by side. Threads suffice, as FFmpeg and Pillow release the GIL."""
-    queue: Queue[_Event] = Queue(ahead)
+    queue: Queue[_Event[Clip]] = Queue(ahead)
     waiting, stop, settings = deque(clips), threading.Event(), extractor.settings
 
     def work() -> None:
@@ -115,9 +135,9 @@ def _decode(
                 queue.get(timeout=0.01)
 
 
-def _batches(events: Iterator[_Event], size: int) -> Iterator[list[_Event]]:
+def _batches(events: Iterator[_Event[_Key]], size: int) -> Iterator[list[_Event[_Key]]]:
     """Runs of events that each hold `size` segments, except for the last."""
-    batch: list[_Event] = []
+    batch: list[_Event[_Key]] = []
     segments = 0
     for event in events:
         is_segment = isinstance(event[1], list)
@@ -149,9 +169,9 @@ def _inference_threads(device: torch.device) -> Iterator[tuple[ThreadPoolExecuto
 
 
 def _infer(
-    batches: Iterator[list[_Event]], extractor: Extractor
-) -> Iterator[tuple[list[_Event], Sequence[np.ndarray]]]:
-    def run(events: list[_Event]) -> tuple[list[_Event], Sequence[np.ndarray]]:
+    batches: Iterator[list[_Event[_Key]]], extractor: Extractor
+) -> Iterator[tuple[list[_Event[_Key]], Sequence[np.ndarray]]]:
+    def run(events: list[_Event[_Key]]) -> tuple[list[_Event[_Key]], Sequence[np.ndarray]]:
         segments = [content for _, content in events if isinstance(content, list)]
         return events, list(extractor(segments)) if segments else []
 
