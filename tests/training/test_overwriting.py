@@ -52,6 +52,28 @@ def test_a_new_run_never_saves_over_its_start(begin, name, options):
         begin(name, *options.split())
 
 
+@pytest.mark.parametrize(
+    "options", ["--finetune-from-model start.pt", "--restore-file start.pt --reset-optimizer", ""]
+)
+def test_nor_over_the_best_of_an_earlier_run(begin, toy_translator, options):
+    shutil.copy(toy_translator, "start.pt")
+    with pytest.raises(InputError, match=r"checkpoint_best\.pt is from an earlier training"):
+        begin("checkpoint_best.pt", *options.split())
+
+
+def test_a_run_resumes_beside_its_best(begin, toy_translator):
+    shutil.copy(toy_translator, "xe/checkpoint_best.pt")
+    assert begin("checkpoint_last.pt").get_num_updates() == 24
+
+
+def test_a_fine_tuning_that_only_saved_its_start_may_begin_again(begin):
+    options = "--finetune-from-model", "xe/start.pt"
+    trainer = begin("start.pt", *options)
+    trainer.consolidate_optimizer()
+    trainer.save_checkpoint("xe/checkpoint_best.pt", {"best": 1.0})
+    assert begin("start.pt", *options).get_num_updates() == 0
+
+
 def test_nor_over_its_matcher(begin, toy_matcher, toy_features):
     shutil.copy(toy_matcher, "xe/checkpoint_best.pt")
     reward = ["--matcher-path", "xe/checkpoint_best.pt", "--video-features", toy_features]

@@ -1,10 +1,11 @@
-"""Refuses a training that would replace or delete a checkpoint that it reads."""
+"""Refuses a training that would replace or delete a checkpoint that it reads, or another's best."""
 
 import re
 from pathlib import Path
 from typing import Any
 
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.models.checkpoint import load_checkpoint
 from vmt_fairseq.training.starting_point import checkpoint_to_load
 
 #: The names that fairseq saves under, and deletes under its --keep options, before any suffix.
@@ -25,7 +26,32 @@ def refuse_overwriting_inputs(load: Any, cfg: Any, trainer: Any, **options: Any)
                 f"{path} is {role}, but training replaces or deletes files such as {saved}. "
                 "Choose another --save-dir."
             )
+    best = Path(cfg.save_dir, f"checkpoint_best{cfg.checkpoint_suffix}.pt")
+    if not cfg.no_save and best.is_file() and not _resumes(cfg) and not _is_only_a_start(best):
+        raise InputError(
+            f"{best} is from an earlier training. This one does not resume it, and would replace "
+            "that file even with a worse model. Choose another --save-dir, or move the file."
+        )
     return load(cfg, trainer, **options)
+
+
+def _resumes(cfg: Any) -> bool:
+    """Whether the training goes on from a checkpoint, and remembers the best score so far."""
+    start = checkpoint_to_load(cfg)
+    is_first_launch = cfg.finetune_from_model and start == Path(cfg.finetune_from_model)
+    return start is not None and not is_first_launch and not _forgets_best(cfg)
+
+
+def _forgets_best(cfg: Any) -> bool:
+    """Either option makes fairseq forget the best score, so a worse model becomes the best."""
+    return bool(cfg.reset_optimizer or cfg.reset_meters)
+
+
+def _is_only_a_start(best: Path) -> bool:
+    """A fine-tuning saves its start as the best, and may be stopped before it saves again."""
+    state = load_checkpoint(best, lazily=True)
+    was_validated = "best" in (state.get("extra_state") or {})
+    return was_validated and not state["optimizer_history"][-1]["num_updates"]
 
 
 def _start_of_new_run(cfg: Any) -> str | Path | None:
@@ -33,11 +59,9 @@ def _start_of_new_run(cfg: Any) -> str | Path | None:
     if cfg.finetune_from_model:
         return cfg.finetune_from_model
     start = checkpoint_to_load(cfg)
-    # Either option makes fairseq forget the best score, so a worse model becomes the best.
-    forgets_best = cfg.reset_optimizer or cfg.reset_meters
     # Epochs are then counted from 1 again, and reach the number in the start's name.
     renumbers = cfg.reset_dataloader and start and not start.name.startswith("checkpoint_last")
-    return start if forgets_best or renumbers else None
+    return start if _forgets_best(cfg) or renumbers else None
 
 
 def _as_saved(path: Path, cfg: Any) -> Path | None:
