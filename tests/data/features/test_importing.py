@@ -398,3 +398,20 @@ def test_arrays_named_after_splits_have_a_row_for_each_pair(tmp_path, suffix, vi
     with h5py.File("lab.h5", "w") as file:
         file[f"train{suffix}"], file[f"val{suffix}"] = ROWS[:, 1], ROWS[:, 2]
     assert import_features([tmp_path / "lab.h5"], tmp_path / "f.h5") == videos
+
+
+@pytest.mark.parametrize(
+    "names", ["train test_2017_flickr", "train val test_flickr test_coco", "train val mscoco"]
+)
+def test_splits_are_no_videos_beside_a_test_set_with_a_name_of_its_own(names, tmp_path, capsys):
+    arrays = dict.fromkeys(names.split(), ROWS[0])
+    for source in str(folder_of(tmp_path, arrays)), save("all.npz", arrays):
+        assert "leaves open which split" in refusal(capsys, source)
+
+
+@pytest.mark.parametrize(
+    "names", ["train_1 val_1 test_1", "train_a train_b test_a", "train_station test_tube dog cat"]
+)
+def test_videos_may_have_the_name_of_a_split_in_theirs(names, tmp_path):
+    folder = folder_of(tmp_path, dict.fromkeys(names.split(), ROWS[0]))
+    assert set(imported(folder)) == set(names.split())

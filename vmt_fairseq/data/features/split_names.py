@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 
 _SPLIT_WORD = re.compile(r"(train)(?:ing)?|(val)(?:id(?:ation)?)?|(dev)|(test\d*)")
 _WORDS_FOR_FEATURES = {"feature", "features", "feat", "feats"}
+_MAX_SPLITS = 16
 
 
 def words_of(name: str) -> set[str]:
@@ -39,9 +40,17 @@ def sure_split(name: str, names_beside: Iterable[str]) -> str | None:
 
 
 def are_splits(names: Collection[str]) -> bool:
-    """As `train_features` and `val_features` are, and the videos `train_1` and `val_1` are not."""
-    splits = {*map(split_in, names)} - {None}
-    return 0 < len(splits) == len(names) and not any(_has_number(words_of(name)) for name in names)
+    """As `train` and `test_2017_flickr` are, and the videos `train_1` and `val_1` are not."""
+    if len(names) > _MAX_SPLITS:
+        return False
+    named = [(split, words_of(name) - {split}) for name in names if (split := split_in(name))]
+    if len(names) == 1:
+        return any(not _has_number(others) for _, others in named)
+    splits = [split for split, _ in named]
+    only_numbered = all(others and all(map(str.isdigit, others)) for _, others in named)
+    # A corpus may have several test sets, and one of them may go by a name such as `mscoco`.
+    like_a_corpus = len(set(splits)) > 1 and splits.count("train") <= 1
+    return like_a_corpus and 2 * len(splits) > len(names) and not only_numbered
 
 
 def _as_split(word: str) -> str | None:
