@@ -53,6 +53,11 @@ def add_model_options(parser: argparse.ArgumentParser, *, optional: bool = False
         "--no-cuda-graphs", action=_NoGraphs, nargs=0, help="start a GPU's kernels one by one"
     )
     add_chance_option(parser)
+    parser.add_argument(
+        "--skip-fit-check",
+        action="store_true",
+        help="accept text that does not fit the model's subwords and dictionary",
+    )
 
 
 def add_language_options(parser: argparse.ArgumentParser) -> None:
@@ -96,7 +101,11 @@ def translator_from(args: argparse.Namespace) -> "Translator":
 
     prepare_torch()
     return Translator.load(
-        args.path, args.data, cpu=args.cpu, check_chance=not args.skip_chance_check
+        args.path,
+        args.data,
+        cpu=args.cpu,
+        check_chance=not args.skip_chance_check,
+        check_fit=not args.skip_fit_check,
     )
 
 

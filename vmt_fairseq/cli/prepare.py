@@ -23,7 +23,16 @@ Reader = Callable[[argparse.Namespace, "Settings"], Corpus]
 T = TypeVar("T")
 
 _MAX_VOCAB_SIZE = 1_000_000
-_COLUMN_ROLES = ("id", "start", "end", "split", "language", "source_lang", "target_lang")
+_COLUMN_ROLES = (
+    "id",
+    "start",
+    "end",
+    "split",
+    "language",
+    "source_lang",
+    "target_lang",
+    "lang_pair",
+)
 _NAMED = re.compile(r"([A-Za-z0-9][\w-]*)=(.+)", re.ASCII | re.DOTALL)
 
 
@@ -68,7 +77,12 @@ def add_command(commands: Any) -> None:
     )
     _add_options(fairseq, "that DATA-BIN was made with (default: whole words)")
     fairseq.set_defaults(
-        run=_run_fairseq, tokenized=False, like=None, vocab_size=None, joint_vocab=False
+        run=_run_fairseq,
+        tokenized=False,
+        like=None,
+        vocab_size=None,
+        joint_vocab=False,
+        skip_fit_check=False,
     )
 
 
@@ -180,6 +194,11 @@ def _add_text_options(
         "--joint-vocab",
         action="store_true",
         help="learn one vocabulary for both languages, as --share-all-embeddings needs",
+    )
+    parser.add_argument(
+        "--skip-fit-check",
+        action="store_true",
+        help="accept text that does not fit the subwords and dictionaries of --like",
     )
     parser.set_defaults(run=partial(_run, read))
 
@@ -338,6 +357,7 @@ def _settings(args: argparse.Namespace) -> "Settings":
         subwords=_subwords(args, langs),
         vocab_size=args.vocab_size,
         joint_vocab=args.joint_vocab,
+        check_fit=not args.skip_fit_check,
         encoding=args.encoding,
         table_options=_table_options(args, langs),
     )

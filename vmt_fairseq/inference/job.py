@@ -60,6 +60,7 @@ class Job:
     rerank_weight: float | None = None
     skip_matcher_check: bool = False
     skip_chance_check: bool = False
+    skip_fit_check: bool = False
     cpu: bool = False
 
     def __post_init__(self) -> None:
@@ -137,6 +138,7 @@ def run_job(job: Job) -> Outcome:
             cpu=job.cpu,
             backbone=job.backbone,
             check_chance=not job.skip_chance_check,
+            check_fit=not job.skip_fit_check,
         )
         if submission and translator.source_lang != data.manifest.source_lang:
             raise InputError(

@@ -64,9 +64,10 @@ class Translator:
         cpu: bool = False,
         reverse: bool = False,
         check_chance: bool = True,
+        check_fit: bool = True,
         backbones: Sequence[str] = (),
     ) -> None:
-        self.data = data
+        self.data, self._check_fit = data, check_fit
         self.ensemble = load_backend(
             data, paths, langs=langs, cpu=cpu, reverse=reverse, check_chance=check_chance
         )
@@ -97,6 +98,7 @@ class Translator:
         cpu: bool = False,
         reverse: bool = False,
         check_chance: bool = True,
+        check_fit: bool = True,
         backbone: AnyPath | Sequence[AnyPath] | None = None,
     ) -> "Translator":
         """Load a translator.
@@ -110,6 +112,7 @@ class Translator:
         :param reverse: Whether a many-to-many model translates from the data's target language.
         :param check_chance: Whether to refuse a plain fairseq checkpoint that scores at chance on
             the data, as it does with other dictionaries.
+        :param check_fit: Whether to refuse text that does not fit the subwords and dictionary.
         :param backbone: The network, or list of networks, that turns pictures into features. It
             is needed only if the model's features were imported, or came from a local folder or
             file. It also serves a matcher that `rerank` names.
@@ -127,6 +130,7 @@ class Translator:
             cpu=cpu,
             reverse=reverse,
             check_chance=check_chance,
+            check_fit=check_fit,
             backbones=as_names(backbone, "backbone"),
         )
 
@@ -332,7 +336,8 @@ class Translator:
 
     def _to_form(self, lines: Sequence[str], lang: str) -> list[str]:
         preprocessed = self.data.manifest.to_form(lines, lang)
-        self.ensemble.check_text(preprocessed, lang)
+        if self._check_fit:
+            self.ensemble.check_text(preprocessed, lang)
         return preprocessed
 
     def _encoded(self, lines: Sequence[str]) -> list[list[int]]:

@@ -8,6 +8,7 @@ import pytest
 from subword_nmt.learn_bpe import learn_bpe
 
 import vmt_fairseq as vmt
+from vmt_fairseq.cli.main import main
 from vmt_fairseq.data.corpora.preparing import Settings, prepare
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.text.fit import check_fit
@@ -94,6 +95,11 @@ def test_a_mark_inside_numbers_or_a_few_words_is_no_other_tokenisation():
     check(vocabulary, [*ENGLISH, *["dogs watch u.s. horses ."] * 12])
 
 
+def test_unknown_symbols_and_numbers_are_no_sign_of_another_dictionary():
+    vocabulary = Vocabulary.learn("en", ENGLISH, [], 90)
+    check(vocabulary, [f"♪ {line} 1984 😂 ♪" for line in ENGLISH * 4])
+
+
 def test_every_split_is_checked_and_so_is_text_to_translate(tmp_path, toy_data, toy_translator):
     def corpus(valid):
         return lambda: ({"train": Split(OLD_MOSES, OLD_MOSES), "valid": Split(valid, valid)}, {})
@@ -107,6 +113,20 @@ def test_every_split_is_checked_and_so_is_text_to_translate(tmp_path, toy_data, 
     with pytest.raises(InputError, match="pieces of the en text are unknown"):
         translator.translate(["狗 猫"] * 500)
     assert len(translator.translate(["狗"], beam=1)) == 1
+
+
+def test_the_check_can_be_skipped(tmp_path, toy_data, toy_translator, capsys):
+    for lang in "en", "de":
+        (tmp_path / f"names.{lang}").write_text("狗 猫 鸟 鱼 马\n" * 100, encoding="utf-8")
+    names, out = tmp_path / "names", tmp_path / "out"
+    splits = ["--train", names, "--valid", names, "-s", "en", "-t", "de"]
+    for command in (
+        ["prepare", "text", *splits, "--like", toy_data, "--out", out],
+        ["translate", toy_data, "--path", toy_translator, "--input", f"{names}.en", "--beam", 1],
+    ):
+        assert main([*map(str, command)]) == 1
+        assert "give --skip-fit-check" in capsys.readouterr().err
+        assert main([*map(str, command), "--skip-fit-check"]) == 0
 
 
 def test_real_text_of_other_domains_passes(real_data):

@@ -44,6 +44,8 @@ class Settings:
     subwords: Mapping[str, Segmenter] = field(default_factory=dict)
     vocab_size: tuple[int, int] | None = None
     joint_vocab: bool = False
+    #: Whether text that does not fit the dictionaries of `like` is refused.
+    check_fit: bool = True
     #: That of the files of references.
     encoding: str | None = None
     table_options: TableOptions = field(default_factory=TableOptions)
@@ -77,7 +79,8 @@ def prepare(
         if prepared is None:
             for lang, lines in zip(settings.langs, splits["train"].sides, strict=True):
                 _check_form(vocabularies[lang], lang, sample_of(lines), settings)
-        _check_fit(splits, vocabularies, settings)
+        if settings.check_fit:
+            _check_fit(splits, vocabularies, settings)
     return _write(splits, captions, tables, settings, vocabularies, forms)
 
 

@@ -34,33 +34,44 @@ def sample_of(lines: Sequence[str]) -> Sequence[str]:
 
 def check_fit(vocabulary: Vocabulary, lines: Sequence[str], *, text: str, dictionary: str) -> None:
     """Refuse `lines`, which have the data's form. `text` and `dictionary` are for the message."""
-    lines = sample_of(lines)
-    unknown, total = vocabulary.count_unknown(lines, vocabulary.encode_all(lines))
-    loosely = vocabulary.scheme == "none" or total < _PIECES_TO_JUDGE_BY
-    if unknown > total * (_MAX_SHARE_UNKNOWN_LOOSELY if loosely else _MAX_SHARE_UNKNOWN):
+    if misfit := _misfit(vocabulary, sample_of(lines), text, dictionary):
         raise InputError(
-            f"{unknown / total:.0%} of the pieces of {text} are unknown to {dictionary}. Check "
-            "that the subwords, the dictionary and the text belong together, and that the "
+            f"{misfit} If the text is as it should be, give --skip-fit-check, or check_fit=False "
+            "to Translator.load."
+        )
+
+
+def _misfit(vocabulary: Vocabulary, lines: Sequence[str], text: str, dictionary: str) -> str | None:
+    sentences = list(vocabulary.pieces(lines))
+    # Emoji, notes and digits that a model has never seen say nothing of how words were cut.
+    lettered = [piece for pieces in sentences for piece in pieces if any(map(str.isalpha, piece))]
+    unknown = sum(piece not in vocabulary for piece in lettered)
+    loosely = vocabulary.scheme == "none" or len(lettered) < _PIECES_TO_JUDGE_BY
+    if unknown > len(lettered) * (_MAX_SHARE_UNKNOWN_LOOSELY if loosely else _MAX_SHARE_UNKNOWN):
+        return (
+            f"{unknown / len(lettered):.0%} of the pieces of {text} are unknown to {dictionary}. "
+            "Check that the subwords, the dictionary and the text belong together, and that the "
             "languages are the right way round."
         )
     if len(lines) < LINES_TO_JUDGE_BY:
-        return
-    sentences = list(vocabulary.pieces(lines))
-    if total > _MAX_EXCESS_PIECES * (fewest := _count_longest_matches(vocabulary, sentences)):
+        return None
+    total, fewest = sum(map(len, sentences)), _count_longest_matches(vocabulary, sentences)
+    if total > _MAX_EXCESS_PIECES * fewest:
         example = " ".join(max(sentences[:LINES_TO_JUDGE_BY], key=len)[:20])
-        raise InputError(
+        return (
             f"the subwords cut {text} into {total / fewest:.1f} times as many pieces as "
             f"{dictionary} needs, as in `{example}`. They are not the model's own. Give "
             "`vmt prepare` the --bpe-codes or --spm-model that the model was trained with."
         )
     for mark, count in _joined_marks(vocabulary, lines, sentences).most_common(1):
         if count >= max(_LEAST_MARKS, _LEAST_SHARE_WITH_MARK * len(lines)):
-            raise InputError(
+            return (
                 f"{mark!r} ({unicodedata.name(mark, 'no name').lower()}) always stands alone in "
                 f"{dictionary}, but {count:,} of {len(lines):,} lines of {text} have it inside a "
                 "word, in pieces that the model has never seen. The model's data was tokenised "
                 "otherwise, as by an older Moses. Tokenise the text with that same tool first."
             )
+    return None
 
 
 def _count_longest_matches(vocabulary: Vocabulary, sentences: list[list[str]]) -> int:
