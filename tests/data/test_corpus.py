@@ -99,6 +99,21 @@ def test_numbered_captions_of_one_video_are_named_across_splits(pair, step, capl
     assert "1 of the videos in valid also have pairs in train" in caplog.text
 
 
+def test_numbered_segments_are_no_clips(caplog):
+    caplog.set_level("WARNING")
+
+    def segments(video):
+        return [f"{video}_{number}" for number in (0, 50, 123)]
+
+    splits = splits_of(train=segments("P01_01"), valid=[*segments("P01_11"), "film_3_8"])
+    captions = [("P01_01_123", "x"), ("P01_02_60", "y")]
+    place_captions(splits, {"de": [*captions, ("film_7_9", "z")]})
+    check_shared_videos(splits)
+    assert splits["train"].captions == {"de": captions}
+    [message] = caplog.messages
+    assert message.endswith(": film_7_9 (overlaps film_3_8)")
+
+
 def test_a_clip_of_a_film_that_looks_held_out_is_refused():
     with pytest.raises(InputError, match=r"'Film'.* looks like 'film'"):
         place_captions(splits_of(train=["a"], valid=["film"]), {"de": [("Film_3_8", "x")]})

@@ -20,6 +20,7 @@ from vmt_fairseq.errors import InputError
         ("k7Qx_12_19", "k7Qx_12_19@3"),
         ("123", "123.jpg@3"),
         ("film_0ms_8000ms", "film_0_8"),
+        ("film_0ms_0ms", "film_0_0"),
         ("film_30_80.mp4", "film_30000ms_80000ms"),
     ],
 )

@@ -25,7 +25,7 @@ _ANY_SUFFIX = re.compile(r"(?<=.)\.\d?[a-z][a-z0-9]{0,11}$")
 # A spreadsheet's quotes, and characters that take no room.
 _STRAY_MARKS = re.compile("[\"'\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _CLIP = re.compile(r"(.+)_(?P<start>\d{1,12})(?P<unit>ms|)_(?P<end>\d{1,12})(?P=unit)", re.ASCII)
-_WHOLE_SECONDS_AS_MS = re.compile(r"(?<=.)_(?:(\d+)000|(0))ms_(\d+)000ms$", re.ASCII)
+_WHOLE_SECONDS_AS_MS = re.compile(r"(?<=.)_(?:(\d+)000|(0))ms_(?:(\d+)000|(0))ms$", re.ASCII)
 _NEEDLESS_ZEROS = re.compile(r"(?<![\d.,])0+(?=\d)|(?<=\d)[.,]0+$")
 _CONTROL = re.compile("[\0-\x1f\x85\u2028\u2029\ud800-\udfff]")
 _SPOILT_BY_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d+|#NAME\?")
@@ -52,7 +52,7 @@ def video_key(video_id: str) -> str:
     """
     video = unicodedata.normalize("NFC", video_id.strip())
     file = _MEDIA_FILE.fullmatch(video)
-    return _WHOLE_SECONDS_AS_MS.sub(r"_\1\2_\3", file[1] if file else video)
+    return _WHOLE_SECONDS_AS_MS.sub(r"_\1\2_\3\4", file[1] if file else video)
 
 
 def without_caption_number(video_id: str) -> str:
@@ -88,6 +88,12 @@ def parse_clip_id(video_id: str) -> tuple[str, int, int] | None:
         return None
     scale = 1 if found["unit"] else 1000
     return found[1], scale * int(found["start"]), scale * int(found["end"])
+
+
+def counted_series(video_id: str) -> str | None:
+    """`P01` for `P01_11_5`, whose numbers descend, and so are counts and not times."""
+    found = _CLIP.fullmatch(video_id)
+    return found[1] if found and not found["unit"] and not parse_clip_id(video_id) else None
 
 
 class _Parts(NamedTuple):
