@@ -81,6 +81,44 @@ def test_another_region_is_another_language(read):
     assert read(content, langs=("en", "pt-BR")) == Split(["a"], ["b"])
 
 
+@pytest.mark.parametrize(
+    ("heading", "wanted", "others"),
+    [
+        ("lang_pair", "en-de", "en-fr de-en fr-de"),
+        ("lp", "en_XX-de_DE", "en_XX-fr_XX en-fr_DE"),
+        ("language", "en-de", "en-fr de-en"),
+        ("direction", "en2de", "de2en"),
+        ("Language pair", "English → German", "German→English"),
+        ("trg_lang", "de", "fr"),
+        ("lang_src", "en", "fr"),
+        ("lang", "en", "fr"),
+    ],
+)
+def test_only_the_rows_of_the_language_pair_count(read, heading, wanted, others):
+    rows = [f"c,d,{other}\n" for other in others.split()]
+    assert read(f"source,target,{heading}\na,b,{wanted}\n" + "".join(rows)) == Split(["a"], ["b"])
+
+
+def test_a_column_that_says_nothing_of_the_languages_leaves_out_no_row(read):
+    both = Split(["a", "c"], ["b", "d"])
+    assert read("source,target,direction\na,b,left\nc,d,up\n") == both
+    assert read("en,de,lang_pair\na,b,en-de\nc,d,de-en\n") == both
+
+
+def test_a_column_with_both_languages_needs_its_side(read):
+    content = "source,target,lang\na,b,en\nc,d,de\n"
+    with pytest.raises(InputError, match="--columns source_lang=lang or"):
+        read(content)
+    assert read(content, columns={"source_lang": ["lang"]}) == Split(["a"], ["b"])
+
+
+@pytest.mark.parametrize("headings", ["en,target", "source,de", "English,reference"])
+def test_a_side_is_the_text_where_no_other_column_can_be(read, headings):
+    assert read(f"id,{headings}\nv1,a,b\n") == Split(["a"], ["b"], ["v1"])
+    with pytest.raises(InputError, match="unclear which column"):
+        read(f"id,{headings},Satz\nv1,a,b,c\n")
+
+
 def test_every_row_is_read_or_counted(read, caplog):
     caplog.set_level("INFO")
     content = "en,de,split\nTotal,Summe,train\nc,d,restval\ne,f,\ng,h,dev\nTotal,4,\n"

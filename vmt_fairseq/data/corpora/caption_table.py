@@ -31,7 +31,7 @@ def read_caption_table(
         raise table.unclear("video")
     table.keep_data(texts, ids)
     table.check_text(lang, texts, besides=[ids])
-    table.keep_language(lang, texts, "language", f"(caption |text )?{LANGUAGE}")
+    table.keep_language(lang, texts, "language", table.named(f"(caption |text )?{LANGUAGE}"))
     if (split := table.column("split", table.named(SPLIT))) is not None:
         index = IdIndex(distinct_videos(held_out), "the held-out splits")
         labels = (table.split_of(cells[split]) for _, cells in table.rows)

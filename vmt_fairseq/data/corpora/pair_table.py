@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from vmt_fairseq.data.corpora.language_columns import keep_language_pair
 from vmt_fairseq.data.corpora.table_files import headed_rows
-from vmt_fairseq.data.corpora.tables import LANGUAGE, SPLIT, Table, TableOptions
+from vmt_fairseq.data.corpora.tables import SPLIT, Table, TableOptions
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.prepared import is_test_set
 from vmt_fairseq.errors import InputError
@@ -15,9 +16,13 @@ def read_pair_table(path: Path, name: str, langs: tuple[str, str], options: Tabl
     """The raw text of the split `name`. Several target columns are several references."""
 
     def sides(table: Table) -> list[list[int]]:
-        # Beside `German`, a column `source` may well say where the sentences come from.
         named = [table.in_language(lang) for lang in langs]
-        return named if any(named) else [table.named(side) for side in _SIDES]
+        by_side = [table.named(side) for side in _SIDES]
+        either = [first or second for first, second in zip(named, by_side, strict=True)]
+        # Beside `German`, a column `source` may well say where the sentences come from. It is
+        # the text only if no other column can be.
+        rivals = table.others([*either[0], *either[1], *table.id_columns(), *table.named(SPLIT)])
+        return named if any(named) and rivals else either
 
     def known(headings: list[str]) -> int:
         table = Table(path, [("", headings)], options)
@@ -45,8 +50,7 @@ def read_pair_table(path: Path, name: str, langs: tuple[str, str], options: Tabl
     table.keep_data(sources + targets, ids)
     table.check_text(langs[0], sources, besides=targets)
     table.check_text(langs[1], targets, besides=sources)
-    table.keep_language(langs[0], sources, "source_lang", f"(source|src) ?{LANGUAGE}")
-    table.keep_language(langs[1], targets, "target_lang", f"(target|tgt)? ?{LANGUAGE}")
+    keep_language_pair(table, langs, sources, targets)
     split = table.column("split", table.named(SPLIT))
     table.keep_where(split, lambda cell: table.split_of(cell) == name)
     source, *references = map(table.sentences, sources + targets)

@@ -104,6 +104,10 @@ class Table:
         loose = [column for column in codes if is_same_language(names[column], lang)]
         return self.given(lang) or self.named(re.escape(words(lang))) or loose
 
+    def others(self, besides: Sequence[int]) -> list[int]:
+        """The headed columns that are neither given a role nor among `besides`."""
+        return [column for column, name in self._free.items() if name and column not in besides]
+
     def id_columns(self, besides: Sequence[int] = ()) -> list[int]:
         """The columns that best claim to hold the video's id. `video1` is an id, not a heading."""
         plain = {i for i, each in enumerate(self.headings) if not re.search(r"\d", each)}
@@ -157,10 +161,13 @@ class Table:
             why = f"whose `{self.headings[column]}` is "
             self.keep(["" if accept(cell) else why + (cell or "blank") for cell in cells])
 
-    def keep_language(self, lang: str, texts: list[int], role: str, heading: str) -> None:
+    def names_language(self, lang: str, texts: list[int]) -> bool:
+        return all(_mentions(self.headings[each], lang) for each in texts)
+
+    def keep_language(self, lang: str, texts: list[int], role: str, candidates: list[int]) -> None:
         """Heed a column such as `target_lang`, unless the text's own heading names its language."""
-        if self.given(role) or not all(_mentions(self.headings[each], lang) for each in texts):
-            column = self.column(role, self.named(heading))
+        if self.given(role) or not self.names_language(lang, texts):
+            column = self.column(role, candidates)
             self.keep_where(column, lambda cell: is_same_language(cell, lang))
 
     def split_of(self, cell: str) -> str:
