@@ -151,6 +151,11 @@ def test_a_save_at_an_epochs_end_is_never_skipped(tmp_path):
     assert latest_checkpoints(tmp_path, 2) == [sixth, eighth]
 
 
+def test_a_training_shorter_than_its_save_interval_gives_its_last_checkpoint(tmp_path):
+    last = saved(tmp_path, "checkpoint_last.pt", 1, 1)
+    assert latest_checkpoints(tmp_path, 8) == [last]
+
+
 def test_last_goes_by_updates_not_by_name(forward, tmp_path, caplog):
     # As after --reset-dataloader, which starts the epochs again.
     older = shutil.copy(forward.parent / "checkpoint2.pt", tmp_path / "checkpoint9.pt")

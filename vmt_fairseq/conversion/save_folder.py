@@ -33,15 +33,15 @@ def latest_checkpoints(folder: Path, count: int) -> list[Path]:
         raise InputError(f"--last takes the --save-dir of a training, but {folder} is no folder.")
     numbered = sorted(path for path in folder.iterdir() if _NUMBERED.fullmatch(path.name))
     by_updates = {save.updates: save for save in map(_read, numbered)}
+    last = _read(folder / _LAST) if (folder / _LAST).is_file() else None
+    # A training's final save often has no numbered copy, and a short training has no other save.
+    if last and (by_updates or last.updates < last.interval):
+        by_updates.setdefault(last.updates, last)
     if not by_updates:
         raise InputError(
             f"{folder} holds no numbered checkpoints, such as checkpoint7.pt. Train without "
             "--no-epoch-checkpoints, or with --save-interval-updates."
         )
-    # A training's final save often has no numbered copy.
-    if (folder / _LAST).is_file():
-        last = _read(folder / _LAST)
-        by_updates.setdefault(last.updates, last)
     if len(by_updates) < count:
         logger.warning(f"{folder} holds only {len(by_updates)} numbered checkpoints")
     latest = [by_updates[updates] for updates in sorted(by_updates)[-count:]]
