@@ -73,6 +73,7 @@ def test_a_command_that_runs_once_starts_a_worker_for_each_gpu(launch, variables
         (srun(1, tasks=2, nodes=2), {"gpus": 4, "port": 29500}, SRUN, (8, 4, "each")),
         (srun(1, tasks=2, nodes=2), {"gpus": 1, "port": 29500}, SRUN, (2, 1, "each")),
         (srun(6, tasks=8, nodes=2), {"gpus": 4, "port": 29500}, SRUN, (8, 6, 2)),
+        (srun(1, tasks=2, nodes=1), {"gpus": 0, "port": 29500, "backend": "gloo"}, SRUN, (2, 1, 0)),
     ],
 )
 def test_processes_of_a_launcher_join(launch, variables, options, method, expected):

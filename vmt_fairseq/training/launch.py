@@ -5,7 +5,9 @@ in its own way: it waits for processes that nobody starts, or lets each train a 
 """
 
 import os
+import shutil
 import socket
+import subprocess
 from typing import Any
 
 import torch
@@ -28,8 +30,11 @@ def recognize_launcher(infer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
     elif _srun_tasks() > 1:
         # With neither option the tasks stay apart, which is wrong only for a training.
         if cfg.distributed_world_size > 1 or cfg.distributed_port > 0:
-            cfg.distributed_world_size = _srun_workers(cfg)
-            infer(cfg, *args, **kwargs)
+            if torch.cuda.device_count() or cfg.distributed_backend != "gloo":
+                cfg.distributed_world_size = _srun_workers(cfg)
+                infer(cfg, *args, **kwargs)
+            else:
+                _join_srun_without_gpus(cfg)
             if cfg.distributed_init_method is None:
                 raise InputError("fairseq needs scontrol to find the first node. Or use torchrun.")
     elif cfg.distributed_world_size > 1:
@@ -69,6 +74,22 @@ def _join_torchrun(cfg: Any) -> None:
     cfg.distributed_rank = int(os.environ["RANK"])
     local_rank = int(os.environ.get("LOCAL_RANK", cfg.distributed_rank))
     cfg.device_id = local_rank % max(1, torch.cuda.device_count())
+
+
+def _join_srun_without_gpus(cfg: Any) -> None:
+    """Each task is a worker. fairseq's own way counts workers by GPUs, and selects a GPU."""
+    tasks = _srun_tasks()
+    if cfg.distributed_world_size not in (1, tasks) or cfg.distributed_port <= 0:
+        raise InputError(
+            f"srun started {tasks} tasks. Give --distributed-world-size {tasks} and "
+            "--distributed-port 29500, or another port that is free."
+        )
+    if shutil.which("scontrol"):
+        listing = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
+        first = subprocess.check_output(listing, text=True).split()[0]
+        cfg.distributed_init_method = f"tcp://{first}:{cfg.distributed_port}"
+        cfg.distributed_world_size, cfg.distributed_no_spawn = tasks, True
+        cfg.distributed_rank = int(os.environ["SLURM_PROCID"])
 
 
 def _srun_workers(cfg: Any) -> int:
