@@ -81,4 +81,4 @@ def _run(args: argparse.Namespace) -> None:
                 f"95% interval {low:+.2f} to {high:+.2f}, p = {each.p_value:.3f}"
             )
     if args.baseline:
-        print(f"p-value of BLEU {result.p_value:6.3f}  {result.test_signature}")
+        print(f"test            {result.test_signature}")

@@ -106,18 +106,14 @@ def _describe(result: "AwarenessResult") -> list[str]:
             return [*lines, "--matcher-path gives its translations' similarity to the videos."]
     lines.append(
         f"{'measure':10} {'own video':>10} {'shuffled':>10} {'difference':>10} "
-        f"{'chi2':>8} {'Fisher p':>9} {'p':>9}  95% interval"
+        f"{'p':>9}  95% interval"
     )
     lines += [
         f"{name:10} {each.congruent:10.4f} {each.incongruent:10.4f} {each.awareness:10.4f} "
-        f"{each.chi2:8.2f} {each.p_value:9.2g} {each.p_value_of_mean:9.2g}  "
+        f"{each.p_value_of_mean:9.2g}  "
         f"[{each.interval[0]:+.4f}, {each.interval[1]:+.4f}]"
         for name, each in result.measures.items()
     ]
-    lines.append(
-        "p: the paired bootstrap, as everywhere. "
-        "chi2 and Fisher p: only for comparing with published figures."
-    )
     if "similarity" in result.measures:
         lines.append("similarity: the matcher's cosine of fixed translations. It is no awareness.")
     return lines
