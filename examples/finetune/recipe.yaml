@@ -13,9 +13,11 @@ settings:
   systems: [start, both]  # the controls are: longer, cross_entropy, bleu, visual
   splits: [valid]
   metrics: [bleu, chrf]
-  visual_weight: 1
-  text_weight: 1.5
-  chrf_weight: 0.5
+  visual_weight: 1        # α
+  rewards:                # add your own as in +rewards.mine=0.5
+    bleu: 1.5
+    chrf: 0.5
+    matcher: ${visual_weight}
   average_last: 8
   decode:
     beam: 5
@@ -64,20 +66,13 @@ derived:
     if: ${matcher_path}
     then: ${matcher_path}
     else: ${stage.matcher}/checkpoint_best.pt
-  text_rewards:
-    text_weight: ${text_weight}
-    extra_rewards:
-      if: ${text_weight}
-      then: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
-  visual_reward:
+  judge: {matcher_path: "${trained_matcher}", video_features: "${features}", missing_videos: keep}
+  text_rewards: {rewards: {merge: ["${rewards}", {matcher: 0}]}}
+  visual_reward: [{rewards: {matcher: "${rewards.matcher}"}}, "${judge}"]
+  all_rewards:
     if: ${features}
-    then:
-      visual_weight: ${visual_weight}
-      matcher_path: ${trained_matcher}
-      video_features: ${features}
-      missing_videos: keep
-    else:
-      visual_weight: 0
+    then: [{rewards: "${rewards}"}, "${judge}"]
+    else: ${text_rewards}
 
 stages:
   matcher: >
@@ -89,15 +84,15 @@ stages:
 
   both: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
-    ${text_rewards} ${visual_reward}
+    ${all_rewards}
   cross_entropy: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${xe}
   bleu: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
-    ${text_rewards} --visual-weight 0
+    ${text_rewards}
   visual: >
     fairseq-train ${data} --finetune-from-model ${start} --seed ${seed} ${training} ${scst}
-    --text-weight 0 ${visual_reward}
+    ${visual_reward}
 
   both_mean: vmt average ${stage.both} --last ${average_last} --out ${here}/model.pt
   cross_entropy_mean: vmt average ${stage.cross_entropy} --last ${average_last} --out ${here}/model.pt

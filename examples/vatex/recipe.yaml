@@ -1,5 +1,6 @@
 # The paper's systems on VATEX, English to Chinese, and the challenge's submissions.
-# Values marked "paper" are the paper's. All others are our choices.
+# Values marked "paper" are the paper's. The paper does not give the others, so we chose them.
+# tuned.yaml has our own way of fine-tuning.
 format_version: 1
 
 inputs:
@@ -10,6 +11,8 @@ inputs:
   features: ${vatex}/features  # a folder of <id>.npy, or an .h5 file
   feature_ids: null            # if `features` is one array: the ids of its rows
   prepared: null               # a folder from `vmt prepare`, in place of train and valid
+  start: null                  # a translator's checkpoint, in place of training `transformer`
+  like: ???                    # with start: the folder of its dictionaries and subword models
   matcher_path: null           # a matcher's checkpoint or hub name, in place of training one
   alignments: null             # Pharaoh-format alignments for the filter, as from GIZA++
   aligned_text: null           # the text that they refer to
@@ -25,11 +28,10 @@ settings:
   vocab_size: 9594,14305       # paper
   keep: 100000                 # paper; null: no filtering
   missing_videos: error
-  visual_weight: 1             # paper
-  text_weight: {if: "${tuned}", then: 1.5, else: 2}  # paper: 2
-  chrf_weight: {if: "${tuned}", then: 0.5, else: 0}
-  tuned: false                 # true: fine-tune as examples/finetune does, not as the paper
-  average_last: 8              # checkpoints, if tuned
+  visual_weight: 1             # paper: α
+  rewards:                     # add your own as in +rewards.mine=0.5
+    bleu: 2                    # paper
+    matcher: ${visual_weight}
   decode:
     beam: 5                    # paper
     lenpen: 0.7                # paper
@@ -64,19 +66,17 @@ settings:
   scst:
     arch: from_checkpoint
     criterion: multimodal_scst
-    scst_baseline: {if: "${tuned}", then: leave-one-out, else: greedy}  # paper: greedy
-    scst_samples: {if: "${tuned}", then: 4, else: 1}  # paper: 1
-    scst_temperature: {if: "${tuned}", then: 0.7, else: 1}
-    scst_dropout: {if: "${tuned}", then: 0.1}
+    scst_baseline: greedy      # paper
+    scst_samples: 1            # paper
+    scst_temperature: 1
+    scst_dropout: null
     xe_weight: 0
-    bleu_smoothing: {if: "${tuned}", then: length-neutral, else: exp}
-    lr: {if: "${tuned}", then: 1e-4, else: 1e-5}
-    clip_norm: {if: "${tuned}", then: null, else: 1}
-    max_update: {if: "${tuned}", then: 400, else: 10000}
-    batch_size: {if: "${tuned}", then: 128}
-    save_interval_updates: {if: "${tuned}", then: 40}
-    keep_interval_updates: {if: "${tuned}", then: "${average_last}"}
-    disable_validation: ${tuned}  # the result is an average, not the best checkpoint
+    bleu_smoothing: exp
+    lr: 1e-5
+    clip_norm: 1
+    max_update: 10000
+    batch_size: null           # max_tokens alone limits a batch
+    save_interval_updates: null
   backtranslate:
     beam: 5
     tag: false
@@ -85,21 +85,7 @@ derived:
   data: {if: "${prepared}", then: "${prepared}", else: "${stage.prepare}/data"}
   filtered: {if: "${keep}", then: "${stage.filter}/data", else: "${data}"}
   enlarged: ${stage.backtranslate}/data
-  trained_matcher:
-    if: ${matcher_path}
-    then: ${matcher_path}
-    else: ${stage.matcher}/checkpoint_best.pt
-  text_rewards:
-    text_weight: ${text_weight}
-    extra_rewards:
-      if: ${text_weight}
-      then: {if: "${chrf_weight}", then: "chrf=${chrf_weight}"}
-  baseline: ${stage.transformer}/checkpoint_best.pt
-  reverse_model: ${stage.reverse}/checkpoint_best.pt
-  bt_options: {merge: ["${xe}", "${bt_xe}"]}
-  bt_baseline: ${stage.bt_transformer}/checkpoint_best.pt
-  bt_tuning_data: ${enlarged}
-  submit: {if: "${test}", then: test}
+  vocabulary: {if: "${start}", then: {like: "${like}"}, else: {vocab_size: "${vocab_size}"}}
   video:
     video_features:
       if: ${features}
@@ -107,15 +93,19 @@ derived:
       then: ${features}
       else: ${stage.features}/features.h5
     missing_videos: ${missing_videos}
-  both_model:
-    if: ${tuned}
-    then: ${stage.both_mean}/model.pt
-    else: ${stage.both}/checkpoint_best.pt
+  trained_matcher: {if: "${matcher_path}", then: "${matcher_path}", else: "${stage.matcher}/checkpoint_best.pt"}
+  baseline: {if: "${start}", then: "${start}", else: "${stage.transformer}/checkpoint_best.pt"}
+  bt_baseline: ${stage.bt_transformer}/checkpoint_best.pt
+  bt_options: {merge: ["${xe}", "${bt_xe}"]}
+  all_rewards: {rewards: "${rewards}"}
+  text_rewards: {rewards: {merge: ["${rewards}", {matcher: 0}]}}
+  visual_reward: {rewards: {matcher: "${rewards.matcher}"}}
+  submit: {if: "${test}", then: test}
 
 stages:
   prepare: >
-    vmt prepare vatex --train ${train} --valid ${valid} --test=${test}
-    --vocab-size ${vocab_size} --out ${here}/data
+    vmt prepare vatex --train ${train} --valid ${valid} --test=${test} ${vocabulary}
+    --out ${here}/data
   features: vmt features import ${features} --ids=${feature_ids} --out ${here}/features.h5
   matcher: >
     fairseq-train ${data} --task video_matching --criterion contrastive_ranking
@@ -130,44 +120,31 @@ stages:
   transformer: fairseq-train ${filtered} ${translation} ${training} ${xe} --seed ${seed}
   visual: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${baseline}
-    --text-weight 0 --visual-weight ${visual_weight}
-    --matcher-path ${trained_matcher} ${video}
+    --finetune-from-model ${baseline} ${visual_reward} --matcher-path ${trained_matcher} ${video}
   bleu: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${baseline}
-    ${text_rewards} --visual-weight 0
+    --finetune-from-model ${baseline} ${text_rewards}
   both: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${baseline}
-    ${text_rewards} --visual-weight ${visual_weight}
-    --matcher-path ${trained_matcher} ${video}
-  visual_mean: vmt average ${stage.visual} --last ${average_last} --out ${here}/model.pt
-  bleu_mean: vmt average ${stage.bleu} --last ${average_last} --out ${here}/model.pt
-  both_mean: vmt average ${stage.both} --last ${average_last} --out ${here}/model.pt
-  awareness: >
-    vmt probe awareness ${data} --path ${both_model} --split valid ${video} ${decode}
-    --matcher-path ${trained_matcher} --json
+    --finetune-from-model ${baseline} ${all_rewards} --matcher-path ${trained_matcher} ${video}
 
   reverse: >
     fairseq-train ${filtered} --source-lang ${target} --target-lang ${source}
     ${translation} ${training} ${xe}
   backtranslate: >
-    vmt backtranslate ${filtered} --path ${reverse_model} ${backtranslate} --out ${here}/data
+    vmt backtranslate ${filtered} --path ${stage.reverse}/checkpoint_best.pt ${backtranslate}
+    --out ${here}/data
   bt_transformer: fairseq-train ${enlarged} ${translation} ${training} ${bt_options} --seed ${seed}
   bt_both: >
-    fairseq-train ${bt_tuning_data} ${translation} ${training} ${scst} --seed ${seed}
-    --finetune-from-model ${bt_baseline}
-    ${text_rewards} --visual-weight ${visual_weight}
-    --matcher-path ${trained_matcher} ${video}
-  bt_both_mean: vmt average ${stage.bt_both} --last ${average_last} --out ${here}/model.pt
+    fairseq-train ${enlarged} ${translation} ${training} ${scst} --seed ${seed}
+    --finetune-from-model ${bt_baseline} ${all_rewards} --matcher-path ${trained_matcher} ${video}
 
 evaluate:
   data: ${data}
   splits: ${splits}
   metrics: ${metrics}
   decode: ${decode}
-  video_features:
+  video_features:              # where some clips lack features, those that have them are also scored alone
     if: ${missing_videos}
     ends_with: [keep, drop]
     then: ${video.video_features}
@@ -178,47 +155,29 @@ systems:
     model: ${baseline}
     submission: ${submit}
   visual:
-    model:
-      if: ${tuned}
-      then: ${stage.visual_mean}/model.pt
-      else: ${stage.visual}/checkpoint_best.pt
+    model: ${stage.visual}/checkpoint_best.pt
     controls: [transformer]
     submission: ${submit}
   bleu:
-    model:
-      if: ${tuned}
-      then: ${stage.bleu_mean}/model.pt
-      else: ${stage.bleu}/checkpoint_best.pt
+    model: ${stage.bleu}/checkpoint_best.pt
     controls: [transformer]
   both:
-    model: ${both_model}
+    model: ${stage.both}/checkpoint_best.pt
     controls: [transformer, bleu]
   ensemble:
-    model:
-      if: ${tuned}
-      then: ${every_seed.both_mean}/model.pt
-      else: ${every_seed.both}/checkpoint_best.pt
+    model: ${every_seed.both}/checkpoint_best.pt
     controls: [both]
     submission: ${submit}
   bt_transformer:
     model: ${bt_baseline}
     controls: [transformer]
   bt_both:
-    model:
-      if: ${tuned}
-      then: ${stage.bt_both_mean}/model.pt
-      else: ${stage.bt_both}/checkpoint_best.pt
+    model: ${stage.bt_both}/checkpoint_best.pt
     controls: [bt_transformer]
   bt_ensemble:
-    model:
-      if: ${tuned}
-      then: ${every_seed.bt_both_mean}/model.pt
-      else: ${every_seed.bt_both}/checkpoint_best.pt
+    model: ${every_seed.bt_both}/checkpoint_best.pt
     controls: [bt_both]
     submission: ${submit}
 
 recall:
   valid: ${stage.recall}
-
-awareness:
-  both: ${stage.awareness}

@@ -28,6 +28,8 @@ from vmt_fairseq.report.run import Run
 
 ROOT = Path(__file__).parents[2]
 VATEX = ROOT / "examples/vatex/recipe.yaml"
+TUNED = ROOT / "examples/vatex/tuned.yaml"
+FROM_CHECKPOINT = ROOT / "examples/multi30k/from_checkpoint.yaml"
 MULTI30K = ROOT / "examples/multi30k/recipe.yaml"
 PICTURES = ROOT / "examples/multi30k/pictures.yaml"
 RETRIEVAL = ROOT / "examples/multi30k/retrieval.yaml"
@@ -85,7 +87,10 @@ def test_the_vatex_recipe_runs_every_stage_and_survives_a_kill(tmp_path, monkeyp
         assert main([*argv, *overrides]) == 0
         return [str(folder.relative_to(out)) for folder in started]
 
-    first = run("seeds=1", "systems=transformer,both")
+    first = run("seeds=1", "systems=transformer,visual,bleu,both")
+    # The second seed is there for the ensembles, so the other fine-tunings can do without it.
+    rows = [name for name in PAPERS_ROWS if name not in ("visual", "bleu")]
+    argv.append(f"systems={','.join(rows)}")
     training = out / "transformer.seed2"
     killed = subprocess.Popen([sys.executable, "-c", UNCHECKED_VMT, *argv], start_new_session=True)
     while not (training / "checkpoint_last.pt").exists():
@@ -98,13 +103,14 @@ def test_the_vatex_recipe_runs_every_stage_and_survives_a_kill(tmp_path, monkeyp
     rest = run()
     assert rest[0] == "transformer.seed2"
     assert re.search(r"Loaded checkpoint .*_last.pt", (training / "log.txt").read_text())
-    assert sorted(first + rest) == sorted(stages(VATEX, *argv[4:]))
-    unused = set(read_recipe(VATEX).stages) - {name.split(".")[0] for name in first + rest}
-    assert unused == {"visual_mean", "bleu_mean", "both_mean", "bt_both_mean"}
+    assert not set(first) & set(rest) and set(stages(VATEX, *argv[4:])) <= {*first, *rest}
+    assert set(read_recipe(VATEX).stages) == {
+        name.split(".")[0] for name in first + rest if "/" not in name
+    }
     assert [update for update, _ in read_curves(training / "log.txt")["valid/bleu"]] == [15, 30, 45]
 
     results = json.loads((out / "results.json").read_text())
-    assert list(results["systems"]) == PAPERS_ROWS
+    assert list(results["systems"]) == rows
     clips = json.loads((corpus / "valid.json").read_text(encoding="utf-8"))
     reference = [caption for clip in clips for caption in clip["chCap"][5:]]
     for name, system in results["systems"].items():
@@ -113,20 +119,17 @@ def test_the_vatex_recipe_runs_every_stage_and_survives_a_kill(tmp_path, monkeyp
             lines = (out / each["translations"]).read_text(encoding="utf-8").splitlines()
             assert each["bleu"] == sacrebleu.corpus_bleu(lines, [reference], tokenize="char").score
     assert results["systems"]["transformer"]["valid"]["bleu"] > 0
-    assert list(results["systems"]["both"]["valid"]["controls"]) == ["transformer", "bleu"]
+    assert list(results["systems"]["both"]["valid"]["controls"]) == ["transformer"]
     assert results["recall"]["valid"]["text_to_video"]["r5"] == 100
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert "not awareness" in page and "Left out" not in page
+    assert "Left out" not in page
     assert results["systems"]["both"]["valid"]["chose_checkpoint"]
     submission = json.loads((out / "submissions/bt_ensemble.json").read_text())
     assert list(submission) == [f"test000{n}_000000_000010&{k}" for n in (0, 1) for k in range(5)]
 
     assert run() == []
     assert json.loads((out / "results.json").read_text()) == results
-    assert run("backtranslate.tag=true", "seeds=2", "systems=both,bt_transformer") == [
-        *["awareness.seed2", "backtranslate", "bt_transformer.seed2"],
-        "translate/bt_transformer/valid.seed2",
-    ]
+    assert run("seeds=2", "systems=both") == []
     assert not (out / "submissions/bt_ensemble.json").exists()
 
 
@@ -136,7 +139,7 @@ def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does():
         return {name: value for name, value in pairs.items() if "/" not in value}
 
     theirs = options(stages(FINETUNE, "data=d", "start=s", "features=f")["both.seed1"])
-    tuned = stages(VATEX, "tuned=true", "missing_videos=keep")
+    tuned = stages(TUNED, "missing_videos=keep")
     ours = options(tuned["both.seed1"])
     assert {name for name in theirs | ours if theirs.get(name) != ours.get(name)} == {
         *["lr", "num-workers", "log-interval", "max-tokens", "eval-bleu-args"]
@@ -145,6 +148,40 @@ def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does():
     assert "chrf" in tuned["bleu.seed1"] and "chrf" not in tuned["visual.seed1"]
     decoded = [name for name in tuned if "/" in name and "transformer" not in name]
     assert all("_mean.seed" in tuned[name] and "_best" not in tuned[name] for name in decoded)
+
+
+def test_no_example_has_more_than_eight_branches():
+    branches = [path.read_text().count("if:") for path in ROOT.glob("examples/*/*.yaml")]
+    assert 0 < max(branches) <= 8
+
+
+def test_each_reward_of_the_group_reaches_the_trainings_that_want_it():
+    made = stages(TUNED, "rewards.bleu=0", "+rewards.mine=0.25", "visual_weight=3")
+    text = "--text-weight 0 --extra-rewards chrf=0.5,mine=0.25"
+    assert f"{text} --visual-weight 3" in made["both.seed1"]
+    assert f"{text} --visual-weight 0" in made["bleu.seed1"]
+    assert "--text-weight 0 --visual-weight 3" in made["visual.seed1"]
+    with pytest.raises(InputError, match="must be a number"):
+        stages(TUNED, "rewards.bleu=much")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "refused"),
+    [
+        (VATEX, "like=/m", "uses like"),
+        (VATEX, "prepared=/d train=/t.json valid=/v.json", "uses train, valid"),
+        (VATEX, "visual_weight=2 rewards.matcher=3", "uses visual_weight"),
+        (MULTI30K, "features=f.h5 feature_ids=f.ids", "uses feature_ids"),
+        (FINETUNE, "data=d start=s visual_weight=2", "uses visual_weight"),
+        (FINETUNE, "data=d start=s xe.max_update=2 scst.max_update=2", "uses xe.max_update."),
+        (FINETUNE, "data=d start=s longer_lenpen=2", "uses longer_lenpen"),
+        (FINETUNE, "data=d start=s longer_lenpen=2 systems=start", None),
+        (FINETUNE, "data=d start=s metrics=chrf features=null seeds=1", None),
+    ],
+)
+def test_an_override_that_nothing_uses_is_refused(recipe, overrides, refused, capsys):
+    status = main(["run", str(recipe), "--out", "run", "--dry-run", *overrides.split()])
+    assert status == bool(refused) and (refused or "") in capsys.readouterr().err
 
 
 def write_multi30k(root):
@@ -201,6 +238,7 @@ def test_the_multi30k_recipe_averages_and_ends_on_real_pairs(toy_features, tmp_p
 
 
 def test_the_vatex_recipe_has_the_papers_settings():
+    assert list(make_plan(read_recipe(VATEX)).systems) == PAPERS_ROWS
     made = stages(VATEX)
     expected = {
         "prepare": ["--vocab-size 9594,14305"],
@@ -223,6 +261,9 @@ def test_the_vatex_recipe_takes_what_a_user_has():
     assert not any(name.startswith("submit") for name in made)
     assert "train /mine " in made["both.seed1"] and "features /mine.H5" in made["both.seed1"]
     assert "--test" not in stages(VATEX, "test=null")["prepare"]
+    given = stages(VATEX, "start=/m/model.pt", "like=/m")
+    assert "transformer.seed1" not in given and "model /m/model.pt" in given["both.seed2"]
+    assert "--like /m" in given["prepare"] and "--vocab-size" not in given["prepare"]
     assert "/a /b --out" in stages(VATEX, "features=[/a, /b]")["features"]
     # A path given for a derived value would not be watched for changes.
     with pytest.raises(InputError, match="no setting 'filtered'"):
@@ -239,8 +280,7 @@ def test_the_multi30k_recipe_starts_from_scratch_or_from_a_checkpoint():
     for group in ("training", "translation"):
         made = stages(MULTI30K, f"+{group}.fp16=true").values()
         assert all("--fp16" in command for command in made if "video_translation" in command)
-    assert "chrf" not in stages(MULTI30K, "text_weight=0")["both.seed1"]
-    given = stages(MULTI30K, "start=/m/model.pt", "like=/m", "features=null", "seeds=1")
+    given = stages(FROM_CHECKPOINT, "start=/m/model.pt", "like=/m", "features=null", "seeds=1")
     assert [name for name in given if "/" not in name] == [
         "prepare",
         "bleu.seed1",
@@ -248,7 +288,7 @@ def test_the_multi30k_recipe_starts_from_scratch_or_from_a_checkpoint():
     ]
     assert "--like /m" in given["prepare"] and "model /m/model.pt" in given["bleu.seed1"]
     with pytest.raises(InputError, match="needs like"):
-        stages(MULTI30K, "start=/m/model.pt")
+        stages(FROM_CHECKPOINT, "start=/m/model.pt")
 
 
 def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
@@ -278,7 +318,7 @@ def test_every_recipe_takes_prepared_data_and_a_matchers_hub_name():
     for recipe, *overrides in [
         (FINETUNE, *GIVEN[:3], f"matcher_path={name}"),
         (PICTURES, *GIVEN[:3], f"matcher={name}", "systems=rerank"),
-        (MULTI30K, "prepared=/d", *GIVEN[1:3], f"matcher_path={name}"),
+        (FROM_CHECKPOINT, "prepared=/d", *GIVEN[1:3], f"matcher_path={name}"),
         (VATEX, "prepared=/d", "features=/f.h5", "test=null", f"matcher_path={name}"),
     ]:
         made = stages(recipe, *overrides)
@@ -310,20 +350,23 @@ def test_a_fusion_run_reports_its_gate_and_awareness(toy_data, toy_translator, t
     assert "log-probability" in page and "Gate" in page
 
 
-@pytest.mark.parametrize("with_features", [True, False])
-def test_the_finetune_recipe_leaves_an_averaged_model(
-    toy_data, toy_translator, tmp_path, started, with_features
-):
+def test_the_finetune_recipe_needs_no_features():
+    made = stages(FINETUNE, "data=d", "start=s")
+    assert "matcher" not in made and "--video" not in made["both.seed1"]
+    assert "--extra-rewards chrf=0.5 --visual-weight 0" in made["both.seed1"]
+
+
+def test_the_finetune_recipe_leaves_an_averaged_model(toy_data, toy_translator, tmp_path, started):
     features = toy.write_features(tmp_path / "some.h5", without={"train0", "valid0"})
     inputs = [f"data={toy_data}", f"start={toy_translator}", "matcher.max_update=1"]
-    inputs += [f"features={features}"] if with_features else []
+    inputs += [f"features={features}"]
     # The second save falls on the end of an epoch.
     short = "scst={batch_size: 12, max_update: 4, save_interval_updates: 2}"
     assert main(["run", str(FINETUNE), "--out", str(tmp_path / "run"), *inputs, short]) == 0
 
-    assert ("matcher" in [folder.name for folder in started]) == with_features
+    assert "matcher" in [folder.name for folder in started]
     training = tmp_path / "run/both.seed1"
-    assert ("reward_matcher" in (training / "log.txt").read_text()) == with_features
+    assert "reward_matcher" in (training / "log.txt").read_text()
     key = "decoder.layers.0.fc1.weight"
     second, fourth = (toy.weights(training / f"checkpoint_1_{n}.pt")[key] for n in (2, 4))
     assert not second.equal(fourth)

@@ -164,12 +164,14 @@ def test_a_bad_override_is_named(plan, override, message):
         ("${scst}", "${scst", "unfinished"),
         ("--last 3", "--last '3", "No closing quotation"),
         ("else: 0", "els: 0", "Did you mean else?"),
+        ("{lenpen: 1.5}", "{nbest: 1}", "leave `nbest` out of `decode`"),
+        ("{lenpen: 1.5}", "{split: train}", "leave `split` out of `decode`"),
         ("final.pt:", "../final.pt:", "names a file"),
         ("final.pt:", "results.json:", "is taken"),
         ("  features: null", "  scst: x", "is taken"),
         ("format_version: 1", "format_version: 2", "format_version: 1"),
         ("[2, 4]", "[&a 2, *a]", "no YAML aliases"),
-        ("[2, 4]", "[" * 2000 + "]" * 2000, "nested over"),
+        ("[2, 4]", "[" * 600 + "]" * 600, "nested over"),
         ("    lr", "\tlr", "line 9"),
     ],
     ids=lambda text: text[:20],
@@ -211,6 +213,18 @@ def test_no_is_off_in_a_condition(plan, value, chosen):
     """
     assert commands(plan(text=text.replace("VALUE", value)))["a"] == ["echo", chosen]
     assert commands(plan(f"use_video={value}", text=text))["a"] == ["echo", chosen]
+
+
+def test_srun_takes_every_stage_and_torchrun_only_the_trainings(plan):
+    def launched(*overrides):
+        made = plan("systems=tuned", *overrides)
+        return [" ".join(made.launchers.words(stage)) for stage in made.stages]
+
+    assert launched("launcher=torchrun --standalone") == ["torchrun --standalone", "", ""]
+    training, *others = launched("launcher=srun -N 2 torchrun --nnodes 2")
+    assert training == "srun -N 2 torchrun --nnodes 2"
+    assert all(each.startswith("srun -N 2 sh -c") and "torchrun" not in each for each in others)
+    assert launched("launcher=srun -N 2", "other_launcher=srun") == ["srun -N 2", "srun", "srun"]
 
 
 def test_a_switch_takes_yes_and_no(plan):

@@ -40,12 +40,12 @@ def test_a_path_in_a_setting_or_in_the_command_is_watched(workspace):
     ("command", "expected"),
     [
         (
-            "vmt prepare text --train train --valid=valid -s en --out data",
+            "vmt prepare text --train train --valid=valid -s en --out new",
             {"train.*", "valid", "valid.*"},
         ),
         ("vmt prepare text --test new=train --like data", {"train.*", "data"}),
         (
-            "vmt translate data --split valid --path a.pt:b.pt --output a.pt",
+            "vmt translate data --split valid --path a.pt:b.pt --output new.txt",
             {"data", "a.pt", "b.pt"},
         ),
         (
@@ -53,13 +53,14 @@ def test_a_path_in_a_setting_or_in_the_command_is_watched(workspace):
             {"data"},
         ),
         ("fairseq-train gone --matcher-path valid --tensorboard-logdir ./data", {"valid"}),
-        ("tool . /dev/null --cache_dir data en " + "x" * 300, {"en", "en.*"}),
+        ("tool . /dev/null --cache_dir data en " + "x" * 300, {"en", "en.*", "data", "data.*"}),
+        ("vmt filter gone --alignments links --keep text", {"links"}),
     ],
 )
 def test_which_words_count_as_paths(workspace, command, expected):
     for name in ("valid", "data", "text", "en", "vmt_fairseq"):
         Path(name).mkdir()
-    for name in ("train.en", "valid.en", "data.log", "a.pt", "b.pt"):
+    for name in ("train.en", "valid.en", "data.log", "a.pt", "b.pt", "links"):
         Path(name).touch()
     stage = Stage("a", tuple(map(Word.of, command.split())))
     assert set(watched_places(stage, workspace.out)) == expected
@@ -101,11 +102,11 @@ def test_a_stage_of_the_first_release_is_judged_by_the_dates_of_such_files(works
     assert workspace.run("second=word") == ["b.seed1"]
 
 
-def test_a_held_out_file_is_no_output(workspace):
+def test_an_options_name_makes_no_file_an_output(workspace):
     workspace.write("""
         format_version: 1
         stages:
-          a: python -S join.py ${here}/out --held-out word
+          a: python -S join.py ${here}/out --out-of-domain word
     """)
     for text in ("old", "new"):
         Path("word").write_text(text)

@@ -4,12 +4,15 @@ import argparse
 import contextlib
 import io
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vmt_fairseq.recipe.runner import Services
+
+logger = logging.getLogger(__name__)
 
 
 class _Intermixed(argparse.ArgumentParser):
@@ -44,6 +47,14 @@ def add_command(commands: Any) -> None:
         metavar="DIR",
         help="the run's folder: new, empty, or an earlier run's",
     )
+    parser.add_argument(
+        "--sweep",
+        action="append",
+        default=[],
+        metavar="key=A,B",
+        help="run each of these values, and keep the best on the validation split. "
+        "Given several times, it runs every combination",
+    )
     shown = parser.add_mutually_exclusive_group()
     shown.add_argument(
         "--dry-run",
@@ -71,19 +82,27 @@ def runner_services() -> "Services":
 
 
 def _run(args: argparse.Namespace) -> None:
+    from vmt_fairseq.recipe.overrides import check_overrides
     from vmt_fairseq.recipe.plan import make_plan
     from vmt_fairseq.recipe.records import REPORT, RESULTS
     from vmt_fairseq.recipe.runner import run_folder_path, run_plan
     from vmt_fairseq.recipe.script import shell_script
     from vmt_fairseq.recipe.source import read_recipe
     from vmt_fairseq.recipe.summary import format_results
+    from vmt_fairseq.recipe.sweep import Sweep
 
-    plan = make_plan(read_recipe(args.recipe, args.overrides))
+    sweep = Sweep(args.recipe, args.overrides, args.sweep) if args.sweep else None
+    plan = sweep.first_plan() if sweep else make_plan(read_recipe(args.recipe, args.overrides))
+    check_overrides(sweep.recipes if sweep else [plan.recipe])
+    for name in plan.lone_ensembles:
+        logger.info("%s is left out: an ensemble needs two seeds or more.", name)
     out = run_folder_path(args.out)
     if args.dry_run:
+        if sweep:
+            logger.info("The script ends with the validation scores: it chooses no winner.")
         print(shell_script(plan, out))
         return
-    results = run_plan(plan, out, runner_services())
+    results = run_plan(sweep or plan, out, runner_services())
     if args.json:
         print(json.dumps(results.as_json()))
         return

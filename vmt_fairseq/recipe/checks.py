@@ -79,8 +79,7 @@ def check_commands(
     rewards = {}
     for stage in stages:
         program, *arguments = stage.arguments(out)
-        is_launched = stage.trains and plan.launcher
-        for needed in [program, plan.launcher[0]] if is_launched else [program]:
+        for needed in [program, *plan.launchers.words(stage)[:1]]:
             if not shutil.which(find_program(needed)[0]):
                 problems.setdefault(f"there is no program {needed!r}.", stage.name)
         if program == "vmt":

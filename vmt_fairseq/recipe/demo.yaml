@@ -8,6 +8,7 @@ settings:
   seeds: [1]
   jobs: 2
   splits: [test]
+  visual_weight: 4
   # On valid, no length penalty from 0 to 5 does better than this one, or than the default.
   best_lenpen: 2
   # The beam must hold each wording of the clothes with both genders.
@@ -59,7 +60,7 @@ derived:
   judge: ${stage.matcher}/checkpoint_best.pt
   right: {video_features: "${stage.features}/features.h5"}
   wrong: {video_features: "${stage.shuffle}/features.h5", skip_matcher_check: true}
-  visual_reward: {matcher_path: "${judge}", visual_weight: 4, untranslated_share: 0.5}
+  visual_reward: {matcher_path: "${judge}", visual_weight: "${visual_weight}", untranslated_share: 0.5}
 
 stages:
   prepare: >

@@ -1,11 +1,13 @@
 """A run's folder: its lock, and keeping each stage's work apart from that of other settings."""
 
 import fcntl
+import functools
 import glob
 import itertools
 import json
 import os
 import platform
+import re
 import shutil
 import socket
 import time
@@ -18,12 +20,14 @@ from typing import Any
 
 from vmt_fairseq import __version__
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.recipe.lengthening import can_lengthen, max_update, shortened
 from vmt_fairseq.recipe.records import (
     DIGESTS,
     FORMAT_VERSION,
     OUTPUTS,
     PRIVATE,
     PROGRESS,
+    PROGRESS_VERSION,
     RECORD,
     REPORT,
     RESULTS,
@@ -33,8 +37,8 @@ from vmt_fairseq.recipe.records import (
     read_fields,
 )
 from vmt_fairseq.recipe.results import Results
-from vmt_fairseq.recipe.stage import Stage
-from vmt_fairseq.recipe.stored import read_stage, unchanged_since_it_began
+from vmt_fairseq.recipe.stage import VARIANT, Stage
+from vmt_fairseq.recipe.stored import read_stage, stage_as_run, unchanged_since_it_began
 from vmt_fairseq.recipe.watching import Identity, Watcher, files_at, watched_places
 
 LAST_CHECKPOINT = "checkpoint_last.pt"
@@ -116,6 +120,39 @@ class RunFolder:
                 Path(earlier).rename(folder)
                 return
 
+    def inherit(self, stage: Stage, identity: Identity, wanted: Sequence[str]) -> Path | None:
+        """Fill a training's empty place with a copy of earlier work, and return that work's folder.
+
+        That is the same training under another name, as in a sweep, or else the longest that had
+        only a lower --max-update. `wanted` are the paths that the plan reads in the folder.
+        """
+        folder, target = self.path / stage.name, max_update(stage)
+        if not stage.trains or folder.exists():
+            return None
+        family = glob.escape(re.split(rf"{VARIANT}|\.seed\d+$", stage.name)[0])
+        earlier = {
+            path: max_update(stage_as_run(path, path.name, str(self.path)))
+            for place in (self.path, self.path / "superseded")
+            for path in sorted(place.glob(f"{family}*"))
+        }
+        for path, updates in sorted(earlier.items(), key=lambda item: -item[1]):
+            if updates == target and all(files_at(Path(f"{path}{file}")) for file in wanted):
+                record = self._matching(path, stage, identity)
+            elif 0 < updates < target and can_lengthen(stage) and (path / LAST_CHECKPOINT).exists():
+                shorter = shortened(stage, updates)
+                record = self._matching(path, shorter, self.watcher.identify(shorter))
+            else:
+                continue
+            # An unfinished training outside superseded/ may be running at this moment.
+            if record and (record.finished or (updates < target and path.parent != self.path)):
+                copied = Path(shutil.copytree(path, self._scratch / "copy"))
+                _flush(copied)
+                record.fingerprint, record.finished = identity.fingerprint, updates == target
+                self._write(copied / RECORD, asdict(record))
+                copied.rename(folder)
+                return path
+        return None
+
     def _matching(self, folder: Path, stage: Stage, identity: Identity) -> StageRecord | None:
         """The record in `folder`, if that holds work with this identity."""
         if (record := read_stage(folder)) is None:
@@ -157,10 +194,7 @@ class RunFolder:
         return False
 
     def finish(self, stage: Stage, seconds: float) -> None:
-        # After a power cut, the record must not be on the disk without the outputs.
-        for file in files_at(self.path / stage.name):
-            with open(file, "rb") as opened:
-                os.fsync(opened.fileno())
+        _flush(self.path / stage.name)
         self._amend(stage, finished=True, seconds=round(seconds, 1), vmt_version=__version__)
 
     def spoil(self, stage: Stage) -> None:
@@ -180,7 +214,7 @@ class RunFolder:
         self._amend(stage, gpus=sorted({gpus, *self.gpus([stage.name]).get(stage.name, [])}))
 
     def record_progress(self, progress: Progress) -> None:
-        self._write(self.path / PROGRESS, asdict(progress))
+        self._write(self.path / PROGRESS, {"format_version": PROGRESS_VERSION, **asdict(progress)})
 
     def check_ownership(self, stages: Sequence[Stage], outputs: Sequence[str]) -> None:
         for stage in stages:
@@ -218,6 +252,14 @@ class RunFolder:
         os.replace(file.name, path)
 
 
+def _flush(folder: Path) -> None:
+    """After a power cut, a stage's record must not be on the disk without its outputs."""
+    for file in files_at(folder):
+        with open(file, "rb") as opened:
+            os.fsync(opened.fileno())
+
+
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {"vmt-fairseq": __version__, "Python": platform.python_version()}
     for name in _DISTRIBUTIONS:

@@ -1,24 +1,24 @@
 """From a recipe to the stages that its chosen systems need, in the order to run them."""
 
-import logging
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.metrics import DEFAULT_METRICS, metric_names
+from vmt_fairseq.recipe.launchers import Launchers
 from vmt_fairseq.recipe.records import REPORT, RESULTS
 from vmt_fairseq.recipe.references import Resolver, Scope, as_list, to_words
 from vmt_fairseq.recipe.source import MEASUREMENTS, Recipe, check_keys, is_on
 from vmt_fairseq.recipe.stage import HERE, File, Stage, Word
-
-logger = logging.getLogger(__name__)
 
 #: Names in a run's folder that the runner uses itself.
 TAKEN = ("translate", "submit", "submissions", "superseded", RESULTS, REPORT)
 JSON_OUTPUT = "result.json"
 _SYSTEM_KEYS = ("model", "decode", "controls", "submission", "outputs")
 _EVALUATE_KEYS = ("data", "splits", "decode", "video_features", "metrics")
+#: These options of `vmt translate` would have other text scored than the system's translations.
+_NOT_DECODING = ("nbest", "json", "path", "split", "input", "output")
 
 
 @dataclass
@@ -26,12 +26,21 @@ class System:
     controls: list[str]
     #: By split, then by seed. The seed is None for a system that no seed affects.
     translations: dict[str, dict[int | None, File]] = field(default_factory=dict)
+    #: Its submission and its named outputs, by their names in the run's folder.
+    outputs: dict[str, File] = field(default_factory=dict)
+    #: In a sweep, the values of the swept settings that change it.
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[File]:
+        translations = (file for runs in self.translations.values() for file in runs.values())
+        return [*translations, *self.outputs.values()]
 
 
 @dataclass
 class Plan:
     recipe: Recipe
-    launcher: list[str]
+    launchers: Launchers
     jobs: int
     mixed_gpus: bool
     stages: list[Stage] = field(default_factory=list)
@@ -47,18 +56,22 @@ class Plan:
     awareness: dict[str, File] = field(default_factory=dict)
     #: Files to copy to the top of the run's folder, by their name there.
     outputs: dict[str, File] = field(default_factory=dict)
+    #: The ensembles that are left out, because there is only one seed.
+    lone_ensembles: list[str] = field(default_factory=list)
+    #: The systems that a sweep has chosen.
+    winners: list[str] = field(default_factory=list)
 
     @property
     def files(self) -> list[File]:
         """Every file that a stage or the results will read."""
         files = [file for stage in self.stages for file in stage.reads]
-        for system in self.systems.values():
-            files += [file for runs in system.translations.values() for file in runs.values()]
-        files += [*self.recall.values(), *self.awareness.values(), *self.outputs.values()]
+        files += [file for system in self.systems.values() for file in system.files]
+        files += [*self.recall.values(), *self.awareness.values()]
         return list(dict.fromkeys([*files, *filter(None, [self.video_features])]))
 
 
-def make_plan(recipe: Recipe) -> Plan:
+def make_plan(recipe: Recipe, *, first_split: str | None = None) -> Plan:
+    """`first_split` is scored even if the recipe does not list it."""
     for name in recipe.stages:
         _check_name(name, recipe, TAKEN)
     resolver = Resolver(recipe)
@@ -66,14 +79,18 @@ def make_plan(recipe: Recipe) -> Plan:
     jobs = resolver.lookup("jobs", first)
     if type(jobs) is not int or jobs < 1:
         raise InputError(f"`jobs` must be a whole number from 1 up, not {jobs!r}.")
-    launcher = [word.spell() for word in resolver.words(recipe.settings["launcher"], first)]
-    plan = Plan(recipe, launcher, jobs, is_on(resolver.lookup("mixed_gpus", first)))
+    training, other = (
+        [word.spell() for word in resolver.words(recipe.settings[key], first)]
+        for key in ("launcher", "other_launcher")
+    )
+    mixed_gpus = is_on(resolver.lookup("mixed_gpus", first))
+    plan = Plan(recipe, Launchers(training, other), jobs, mixed_gpus)
 
     chosen = [str(name) for name in as_list(resolver.lookup("systems", first))]
     check_keys(chosen, recipe.systems, f"{recipe.path} has no system")
     for name in recipe.systems:
         if name in chosen or not chosen:
-            _add_system(plan, resolver, name, asked_for=name in chosen)
+            _add_system(plan, resolver, name, first_split, asked_for=name in chosen)
     if not recipe.systems:
         for name in recipe.stages:
             resolver.lookup(f"every_seed.{name}", first)
@@ -89,7 +106,9 @@ def make_plan(recipe: Recipe) -> Plan:
     return plan
 
 
-def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -> None:
+def _add_system(
+    plan: Plan, resolver: Resolver, name: str, first_split: str | None, *, asked_for: bool
+) -> None:
     recipe, first = plan.recipe, Scope(resolver.seeds[0])
     _check_name(name, recipe)
     place = f"{recipe.path}, system {name}"
@@ -100,7 +119,7 @@ def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -
         raise InputError(f"{place}: it has no `model` with these settings.")
     check_keys(written, _SYSTEM_KEYS, f"{place}: unknown key")
     if "${every_seed." in str(written["model"]) and len(resolver.seeds) == 1:
-        logger.info("%s is left out: an ensemble needs two seeds or more.", name)
+        plan.lone_ensembles.append(name)
         return
     controls = [str(control) for control in as_list(resolver.value(written.get("controls"), first))]
     check_keys(controls, set(recipe.systems) - {name}, f"{place}: unknown control")
@@ -108,6 +127,8 @@ def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -
     check_keys(recipe.evaluate, _EVALUATE_KEYS, f"{recipe.path}: `evaluate` has no")
     plan.data = _one_file(resolver.value(recipe.evaluate.get("data"), first), "evaluate.data")
     splits = as_list(resolver.value(recipe.evaluate.get("splits", "valid"), first))
+    if first_split:
+        splits = [first_split, *(split for split in splits if split != first_split)]
     plan.scored_splits = [_check_name(str(split), recipe) for split in splits]
     metrics = as_list(resolver.value(recipe.evaluate.get("metrics"), first)) or DEFAULT_METRICS
     plan.metrics = metric_names(",".join(map(str, metrics)))
@@ -121,6 +142,14 @@ def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -
         decode: dict[str, Any] = {}
         for node in (recipe.evaluate.get("decode"), written.get("decode")):
             decode |= _group(resolver.value(node, scope), f"{place}: `decode`")
+        decode = {key: value for key, value in decode.items() if value is not None}
+        for key in decode:
+            # argparse also takes the beginning of an option's name.
+            if decode[key] is not False and any(name.startswith(key) for name in _NOT_DECODING):
+                raise InputError(
+                    f"{place}: leave `{key}` out of `decode`. A system is scored on its model's "
+                    "one best translation of each sentence of the split."
+                )
         options = {"path": model, "split": split, option: Word.of(File(output, HERE)), **decode}
         assert plan.data
         words = to_words(["vmt", "translate", Word.of(plan.data), options])
@@ -137,11 +166,12 @@ def _add_system(plan: Plan, resolver: Resolver, name: str, *, asked_for: bool) -
         split = _check_name(str(submitted), recipe)
         plan.submitted_splits.add(split)
         file = translate("submit", split, first.seed, "submission", "/submission.json")
-        plan.outputs[f"submissions/{name}.json"] = file
+        system.outputs[f"submissions/{name}.json"] = file
     outputs = _group(resolver.value(written.get("outputs"), first), f"{place}: `outputs`")
     for output, value in outputs.items():
         _check_name(output, recipe, (*TAKEN, *recipe.stages, *plan.outputs))
-        plan.outputs[output] = _one_file(value, f"the output {output}")
+        system.outputs[output] = _one_file(value, f"the output {output}")
+    plan.outputs |= system.outputs
 
 
 def _measurement(resolver: Resolver, section: str, name: str, node: Any) -> File | None:

@@ -12,6 +12,8 @@ from vmt_fairseq.files import read_text
 from vmt_fairseq.recipe.facts import Kind, StageFacts
 
 FORMAT_VERSION = 1
+#: Version 2 of the progress file adds the settings and winners of a sweep.
+PROGRESS_VERSION = 2
 RESULTS = "results.json"
 REPORT = "report.html"
 RECORD = "stage.json"
@@ -72,6 +74,9 @@ class Scoring:
     controls: dict[str, list[str]]
     recall: dict[str, str]
     awareness: dict[str, str]
+    #: In a sweep: each candidate's settings, and the candidates that won.
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)
+    winners: list[str] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Scoring":
@@ -121,12 +126,12 @@ def refusing_damage(path: Path) -> Iterator[None]:
         ) from error
 
 
-def read_fields(path: Path) -> dict[str, Any]:
+def read_fields(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     """A record without its version, or nothing if there is none."""
     if not path.is_file():
         return {}
     with refusing_damage(path):
         fields = json.loads(read_text(path))
-        if (version := fields.pop("format_version")) > FORMAT_VERSION:
+        if (version := fields.pop("format_version")) > newest:
             raise InputError(f"{path} has format {version}. Upgrade vmt-fairseq.")
     return fields

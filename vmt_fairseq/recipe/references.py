@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.recipe.rewards import with_reward_options
 from vmt_fairseq.recipe.source import (
     Recipe,
     check_keys,
@@ -139,6 +140,7 @@ class Resolver:
         if not words:
             raise self.error(f"stage {name} has no command.")
         if words[0].spell() == TRAIN:
+            words = with_reward_options(words)
             options = Counter(word.spell().partition("=")[0] for word in words)
             for option, count in options.items():
                 if count > 1 and option.startswith("--"):

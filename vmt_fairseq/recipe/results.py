@@ -1,6 +1,6 @@
 """A run's results, and their form in `results.json`."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from vmt_fairseq.evaluation.metrics import METRICS
@@ -11,6 +11,8 @@ from vmt_fairseq.recipe.records import FORMAT_VERSION
 #: Follows a split's name, for its sentences that have features.
 WITH_VIDEO = "+video"
 LENGTH_RATIO = "length_ratio"
+#: The split that chooses the winners of a sweep.
+VALIDATION = "valid"
 
 
 def _key(metric: str, name: str) -> str:
@@ -100,12 +102,20 @@ class SystemScores:
     pairs_in_training: int | None
     #: The fine-tunings behind the system whose best checkpoint is only their start.
     kept_starts: list[KeptStart]
+    #: In a sweep: the settings that change the system, and whether this split chose them.
+    settings: dict[str, str] = field(default_factory=dict)
+    won_sweep: bool = False
+
+    @property
+    def bleu(self) -> float:
+        return self.metrics["bleu"].mean
 
     @property
     def mark(self) -> str:
         """What a table must show beside the system's name, if anything."""
         stages = ", ".join(each.stage for each in self.kept_starts)
-        return f"start kept in {stages}" if stages else ""
+        marks = ["winner" if self.won_sweep else "", f"start kept in {stages}" if stages else ""]
+        return "; ".join(filter(None, marks))
 
     def as_json(self) -> dict[str, Any]:
         flat: dict[str, Any] = {}
@@ -116,6 +126,8 @@ class SystemScores:
                 f"{name}_interval": summary.interval,
                 _key(name, "signature"): summary.signature,
             }
+        if self.settings:
+            flat |= {"settings": self.settings, "won_sweep": self.won_sweep}
         return flat | {
             "sentences": self.sentences,
             "chose_checkpoint": self.chose_checkpoint,
@@ -151,6 +163,8 @@ class SystemScores:
             chose_checkpoint=flat["chose_checkpoint"],
             pairs_in_training=flat["pairs_in_training"],
             kept_starts=[KeptStart(**each) for each in flat["kept_starts"]],
+            settings=flat.get("settings", {}),
+            won_sweep=flat.get("won_sweep", False),
         )
 
 
@@ -204,6 +218,11 @@ class SplitScores:
             cautions.append(
                 f"These sentences also chose the checkpoint of {', '.join(chosen)}, "
                 "which flatters the score."
+            )
+        if any(each.won_sweep for each in self.systems.values()):
+            cautions.append(
+                "This split chose the winners of the sweep by their BLEU, which flatters their "
+                "scores and p-values here. Only the winners are scored on other splits."
             )
         if leaked := self._first.pairs_in_training:
             cautions.append(

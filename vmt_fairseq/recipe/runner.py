@@ -18,9 +18,10 @@ from vmt_fairseq.recipe.kept_start import read_kept_start
 from vmt_fairseq.recipe.plan import Plan
 from vmt_fairseq.recipe.process import COMMAND, Job, last_lines, logged_warnings
 from vmt_fairseq.recipe.records import Progress, RewardSettings
-from vmt_fairseq.recipe.results import Results
+from vmt_fairseq.recipe.results import VALIDATION, Results
 from vmt_fairseq.recipe.scoring import plan_scoring, read_measurements, score_splits
 from vmt_fairseq.recipe.stage import Stage
+from vmt_fairseq.recipe.sweep import Sweep
 from vmt_fairseq.recipe.watching import Identity, files_at
 
 logger = logging.getLogger(__name__)
@@ -44,14 +45,20 @@ def run_folder_path(out: Path) -> Path:
     return out
 
 
-def run_plan(plan: Plan, out: Path, services: Services, *, note: str = "") -> Results:
+def run_plan(plan: Plan | Sweep, out: Path, services: Services, *, note: str = "") -> Results:
     """Bring the folder `out` up to date with `plan`. `note` stands at the top of the report."""
-    check_inputs(plan, out)
+    whole, first = (
+        (plan, plan) if isinstance(plan, Plan) else (plan.everything(), plan.first_plan())
+    )
+    check_inputs(whole, out)
     with claim(out) as folder:
-        folder.check_ownership(plan.stages, list(plan.outputs))
-        runner = _Runner(plan, folder, services.check_vmt, note)
+        folder.check_ownership(whole.stages, list(whole.outputs))
+        runner = _Runner(first, folder, services.check_vmt, note)
         try:
             runner.run()
+            if isinstance(plan, Sweep):
+                runner.extend(plan.final_plan(runner.results().splits[VALIDATION]))
+                runner.run()
             results = runner.results()
             folder.watcher.check_unchanged()
         except (InputError, OSError) as error:
@@ -64,7 +71,8 @@ def run_plan(plan: Plan, out: Path, services: Services, *, note: str = "") -> Re
             raise
         folder.withdraw_results()
         folder.record_progress(runner.progress)
-        folder.publish(results, {name: file.locate(out) for name, file in plan.outputs.items()})
+        outputs = runner.plan.outputs
+        folder.publish(results, {name: file.locate(out) for name, file in outputs.items()})
         _try_report(services, out)
     return results
 
@@ -96,6 +104,14 @@ class _Runner:
         self.rewards: dict[str, RewardSettings] = {}
         self.checked = False
 
+    def extend(self, plan: Plan) -> None:
+        """Go on to a plan that has the finished stages, and more."""
+        self.plan = plan
+        self.waiting = [stage for stage in plan.stages if stage.name not in self.finished]
+        self.progress.stages |= dict.fromkeys(stage.name for stage in self.waiting)
+        self.progress.facts |= {stage.name: StageFacts.of(stage) for stage in self.waiting}
+        self.progress.scoring = plan_scoring(plan)
+
     def run(self) -> None:
         try:
             while self.waiting or self.running:
@@ -104,7 +120,9 @@ class _Runner:
                     self._start(stage)
                     self.waiting.remove(stage)
                     continue
-                time.sleep(0.05)
+                # A stage that has just started may be a short one, so look again sooner.
+                youngest = min(job.seconds for job in self.running.values())
+                time.sleep(min(0.05, max(0.002, youngest / 4)))
                 for stage, job in list(self.running.items()):
                     ended = job.process.poll() is not None
                     self._check_gpus(stage, job)
@@ -137,7 +155,7 @@ class _Runner:
 
     def _start(self, stage: Stage) -> None:
         out, identity = self.folder.path, self.folder.watcher.identify(stage)
-        done = self._is_done(stage, identity)
+        done, origin = self._is_done(stage, identity), ""
         if not done:
             if not self.checked:
                 logger.info("Checking the commands")
@@ -145,20 +163,26 @@ class _Runner:
                 self.folder.withdraw_results()
                 self.checked = True
             self.folder.recover(stage, identity)
+            wanted = [file.path for file in self.plan.files if file.maker == stage.name]
+            if inherited := self.folder.inherit(stage, identity, wanted):
+                origin = f"copied from {inherited.relative_to(out)}"
         self.progress.stages[stage.name] = identity.fingerprint
         if self.checked:
             self.folder.record_progress(self.progress)
         if done or self._is_done(stage, identity):
-            return self._skip(stage, "up to date" if done else "restored from superseded/")
+            return self._skip(
+                stage, "up to date" if done else origin or "restored from superseded/"
+            )
         resumes = self.folder.begin(stage, identity, self.rewards.get(stage.name))
-        self._say(stage, "resuming" if resumes else "running")
-        command = stage.command(out, self.plan.launcher)
+        state = "resuming" if resumes else "running"
+        self._say(stage, f"{origin}, and {state}" if origin else state)
+        command = stage.command(out, self.plan.launchers.prefix(stage))
         self.running[stage] = Job(
             command,
             out / stage.name,
             self.folder.lock,
             prints_json=stage.prints_json,
-            jobs=self.plan.jobs,
+            jobs=1 if self.plan.launchers.schedules(stage) else self.plan.jobs,
         )
 
     def _check_gpus(self, stage: Stage, job: Job) -> None:

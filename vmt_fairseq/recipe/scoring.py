@@ -21,6 +21,7 @@ from vmt_fairseq.recipe.plan import Plan
 from vmt_fairseq.recipe.records import Scoring, Translations
 from vmt_fairseq.recipe.results import (
     LENGTH_RATIO,
+    VALIDATION,
     WITH_VIDEO,
     Comparison,
     Gain,
@@ -52,12 +53,16 @@ def plan_scoring(plan: Plan) -> Scoring:
                     for seed, file in system.translations[split].items()
                 ]
                 for name, system in plan.systems.items()
+                if split in system.translations
             }
             for split in plan.scored_splits
+            if any(split in system.translations for system in plan.systems.values())
         },
         controls={name: system.controls for name, system in plan.systems.items()},
         recall={name: path(file) for name, file in plan.recall.items()},
         awareness={name: path(file) for name, file in plan.awareness.items()},
+        settings={name: each.settings for name, each in plan.systems.items() if each.settings},
+        winners=plan.winners,
     )
 
 
@@ -112,6 +117,8 @@ def score_splits(
                     chose_checkpoint=split in splits_that_chose(runs[0].translations, facts),
                     pairs_in_training=leaked,
                     kept_starts=kept_starts([run.translations for run in runs], facts, out),
+                    settings=scoring.settings.get(name, {}),
+                    won_sweep=split == VALIDATION and name in scoring.winners,
                 )
     return scored
 

@@ -22,7 +22,7 @@ def shell_script(plan: Plan, out: Path) -> str:
         add("mkdir", "-p", (out / stage.name).parent)
         # Without -p, so that training never finds another run's checkpoint there.
         add("mkdir", out / stage.name)
-        add(*stage.command(out, plan.launcher))
+        add(*stage.command(out, plan.launchers.prefix(stage)))
     if plan.outputs or plan.systems:
         lines += ["", "# outputs and scores"]
     for name, file in plan.outputs.items():

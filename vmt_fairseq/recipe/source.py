@@ -1,9 +1,10 @@
 """Reading a recipe's YAML, and applying `key=value` overrides to it."""
 
+import copy
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,14 @@ MAX_FILES = 10
 MEASUREMENTS = {"recall": "vmt retrieve", "awareness": "vmt probe awareness"}
 SECTIONS = ("inputs", "settings", "derived", "stages", "evaluate", "systems", *MEASUREMENTS)
 #: The settings that every recipe has, because the runner itself reads them.
-RUNNER_SETTINGS = {"seeds": [1], "systems": [], "launcher": None, "jobs": 1, "mixed_gpus": False}
+RUNNER_SETTINGS = {
+    "seeds": [1],
+    "systems": [],
+    "launcher": None,
+    "other_launcher": None,
+    "jobs": 1,
+    "mixed_gpus": False,
+}
 RESERVED_NAMES = ("here", "seed", "stage", "every_seed")
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -51,6 +59,26 @@ class Recipe:
     systems: dict[str, Any]
     recall: dict[str, Any]
     awareness: dict[str, Any]
+    #: What each overridden setting was before, by its dotted key.
+    replaced: dict[str, Any] = field(default_factory=dict)
+
+    def value_of(self, key: str) -> Any:
+        group, last = self.place_of(key)
+        return group[last]
+
+    def with_value(self, key: str, value: Any) -> "Recipe":
+        changed = replace(self, inputs=dict(self.inputs), settings=copy.deepcopy(self.settings))
+        group, last = changed.place_of(key)
+        group[last] = value
+        return changed
+
+    def place_of(self, key: str) -> tuple[Any, str]:
+        """The group that would hold a dotted key, or None, and the key's name in that group."""
+        *parents, last = key.split(".")
+        group: Any = self.inputs if key in self.inputs else self.settings
+        for parent in parents:
+            group = group.get(parent) if is_group(group) else None
+        return group, last
 
 
 def read_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
@@ -198,13 +226,12 @@ def _apply(recipe: Recipe, override: str) -> None:
 
 
 def _assign(recipe: Recipe, key: str, value: Any, *, add: bool) -> None:
-    *parents, last = key.split(".")
-    group: Any = recipe.inputs if key in recipe.inputs else recipe.settings
-    for parent in parents:
-        group = group.get(parent) if is_group(group) else None
-    can_add = bool(parents) and is_group(group)
+    group, last = recipe.place_of(key)
+    can_add = "." in key and is_group(group)
     if not (is_group(group) and last in group) and not (add and can_add):
         hint = suggest(key, [*recipe.inputs, *dotted_keys(recipe.settings)])
+        if key.endswith("_weight") and is_group(recipe.settings.get("rewards")):
+            hint = "A reward's weight is set as in rewards.bleu=2, or added as in +rewards.chrf=1."
         how = f" To add an option that the recipe lacks, write +{key}=VALUE." if can_add else ""
         raise InputError(f"{recipe.path} has no setting {key!r}. {hint}{how}")
     old: Any = group.get(last)
@@ -214,6 +241,7 @@ def _assign(recipe: Recipe, key: str, value: Any, *, add: bool) -> None:
         for inner, item in value.items():
             _assign(recipe, f"{key}.{inner}", item, add=add)
         return
+    recipe.replaced.setdefault(key, old)
     # What is typed is read as the kind of value that it replaces.
     while is_choice(old):
         old = old.get("then")

@@ -15,6 +15,8 @@ TRAIN = "fairseq-train"
 PLUGIN = "vmt_fairseq"
 #: The maker of a stage's own outputs, whose folder is known only once the command is complete.
 HERE = "."
+#: In a sweep, this stands between the name of a stage or system and each of its settings.
+VARIANT = "@"
 #: Our programs, whose options are known, and the modules that start them.
 MODULES = {"vmt": PLUGIN, TRAIN: "fairseq_cli.train"}
 #: The commands of `vmt` whose name has a second word.
@@ -127,8 +129,7 @@ class Stage:
     def command(self, out: Path, launcher: Sequence[str]) -> list[str]:
         """The command as it is started."""
         program, *arguments = self.arguments(out)
-        start = [*find_program(launcher[0]), *launcher[1:]] if launcher and self.trains else []
-        return [*start, *find_program(program), *arguments]
+        return [*launcher, *find_program(program), *arguments]
 
 
 def find_program(name: str) -> list[str]:

@@ -15,6 +15,7 @@ from vmt_fairseq.recipe.kept_start import kept_starts
 from vmt_fairseq.recipe.process import COMMAND, LOG, logged_gpus
 from vmt_fairseq.recipe.records import (
     PROGRESS,
+    PROGRESS_VERSION,
     RECORD,
     RESULTS,
     Progress,
@@ -37,15 +38,13 @@ def read_stage(folder: Path) -> StageRecord | None:
 
 
 def read_progress(run: Path) -> Progress | None:
-    if not (fields := read_fields(run / PROGRESS)):
+    if not (fields := read_fields(run / PROGRESS, PROGRESS_VERSION)):
         return None
     with refusing_damage(run / PROGRESS):
         if "facts" not in fields:
             fields.pop("ending", None)
             fields["scoring"]["metrics"] = ["bleu", "chrf"]
-            stages = (
-                _stage_as_run(run / name, name, fields["folder"]) for name in fields["stages"]
-            )
+            stages = (stage_as_run(run / name, name, fields["folder"]) for name in fields["stages"])
             fields["facts"] = {stage.name: asdict(StageFacts.of(stage)) for stage in stages}
         return Progress.from_json(fields)
 
@@ -76,7 +75,7 @@ def unchanged_since_it_began(folder: Path, files: Iterable[Path]) -> bool:
 
 
 def _stage_from_its_files(folder: Path) -> dict[str, Any]:
-    stage, rewards = _stage_as_run(folder, folder.name, str(folder.parent)), None
+    stage, rewards = stage_as_run(folder, folder.name, str(folder.parent)), None
     given = {option: word.spell() for option, word in stage.values}
     if given.get("--criterion") == "multimodal_scst":
         # These are the defaults of release 0.1, whatever today's are.
@@ -91,7 +90,7 @@ def _stage_from_its_files(folder: Path) -> dict[str, Any]:
     return {"watched": None, "rewards": rewards and asdict(rewards), "gpus": sorted(set(gpus))}
 
 
-def _stage_as_run(folder: Path, name: str, home: str) -> Stage:
+def stage_as_run(folder: Path, name: str, home: str) -> Stage:
     """A stage from its `command.sh`, without launcher, and with paths from the run's folder."""
     command = read_text(folder / COMMAND) if (folder / COMMAND).is_file() else "unknown"
     words = shlex.split(command)

@@ -21,14 +21,15 @@ from vmt_fairseq.recipe.stage import HERE, MODULES, PLUGIN, File, Stage
 #: A file as young as this could change again within the same tick of its disk's clock.
 _SETTLED_NANOSECONDS = 2 * 10**9
 _PREFIX_OPTIONS = ("--train", "--valid", "--test")
-#: After these options of our programs, even a plain word such as `model` is a path.
-_PATH_OPTIONS = ("", *_PREFIX_OPTIONS, "--like", "--path", "--rerank", "--user-dir")
-_PATH_ENDINGS = ("-path", "-file", "-model", "-features", "-ids", "-codes", "-text")
-#: An option with one of these words in its name is taken to say where a program writes.
-_WRITING_OPTION = re.compile(
-    r"^-o$|(?<!h[eo]ld)(?<!left)"
-    r"-(out|output|submission|dest|save|results|log|tmp|temp|cache|work|aim)(dir)?([-_]|$)"
+#: After these options of our programs, even a plain word such as `model` can name a folder.
+#: After the others it cannot, so that `--bleu-smoothing exp` does not read a folder `exp`.
+_FOLDER_OPTIONS = (
+    *("", *_PREFIX_OPTIONS, "--like", "--path", "--rerank", "--user-dir"),
+    *("--backbone", "--commute"),
 )
+_FOLDER_ENDINGS = ("-path", "-file", "-model", "-features", "-ids", "-codes", "-text")
+#: Where fairseq-train writes its logs. Trainings often share such a place, and never read it.
+_TRAINING_LOGS = ("--log-file", "--tensorboard-logdir", "--aim-repo")
 
 
 def files_of_prefix(path: Path) -> list[Path]:
@@ -90,13 +91,14 @@ def watched_places(stage: Stage, out: Path) -> dict[str, Place]:
 
 def _spelt_paths(stage: Stage, option: str, value: str) -> Iterator[str]:
     """The parts of an argument that can be paths, though they come from no `inputs` entry."""
-    if _WRITING_OPTION.search(option) or (option, value) == ("--user-dir", PLUGIN):
+    if (stage.trains and option in _TRAINING_LOGS) or (option, value) == ("--user-dir", PLUGIN):
         return
-    takes_path = option in _PATH_OPTIONS or option.endswith(_PATH_ENDINGS)
+    takes_folder = option in _FOLDER_OPTIONS or option.endswith(_FOLDER_ENDINGS)
     for text in dict.fromkeys([value, *re.split("[=:,]", value)]):
         if not 0 < len(text) < 4096 or "\0" in text or max(map(len, text.split("/"))) > 250:
             continue
-        if stage.program not in MODULES or takes_path or re.search("[./]", text):
+        is_path = takes_folder or re.search("[./]", text) or os.path.isfile(text)
+        if is_path or stage.program not in MODULES:
             yield text
 
 

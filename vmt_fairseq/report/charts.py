@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from vmt_fairseq.evaluation.metrics import METRICS
 from vmt_fairseq.recipe.facts import Kind, StageFacts
 from vmt_fairseq.recipe.logs import Curve, read_curves, read_decodings
 from vmt_fairseq.recipe.process import LOG
-from vmt_fairseq.recipe.results import SplitScores
+from vmt_fairseq.recipe.results import SplitScores, SystemScores
+from vmt_fairseq.recipe.stage import VARIANT
 from vmt_fairseq.report.run import Run, State
 
 #: The plot's edges within a chart of 320 by 180.
@@ -145,6 +147,39 @@ def _group(title: str, trainings: list[tuple[str, _Curves]]) -> ChartGroup:
         charts.append(Chart(key[1], x, y, lines))
     silent = dict.fromkeys(family for family, _ in trainings if family not in families)
     return ChartGroup(title, families, list(silent), charts)
+
+
+@dataclass(frozen=True)
+class SweepChart:
+    """Validation BLEU against the values of one setting, which are evenly spaced."""
+
+    setting: str
+    #: The position and the label of each value.
+    ticks: list[tuple[float, str]]
+    y: Axis
+    #: For each system and choice of the other settings, its candidates' places and scores.
+    lines: dict[str, list[tuple[float, float, SystemScores]]]
+
+
+def sweep_chart(validation: SplitScores) -> SweepChart | None:
+    swept = [scores.settings for scores in validation.systems.values() if scores.settings]
+    if not swept:
+        return None
+    fullest = max(swept, key=len)
+    setting = next(iter(fullest))
+    values = list(dict.fromkeys(each[setting] for each in swept if setting in each))
+    with suppress(ValueError):
+        values = sorted(values, key=float)
+    x = Axis(-0.5, len(values) - 0.5, 1, LEFT, RIGHT)
+    y = Axis.over([scores.bleu for scores in validation.systems.values()], BOTTOM, TOP)
+    lines = defaultdict(list)
+    for place, value in enumerate(values):
+        for name, scores in validation.systems.items():
+            # A system that the setting does not change is a level line to compare with.
+            if scores.settings.get(setting, value) == value:
+                line = name.replace(f"{VARIANT}{setting}={value}", "", 1)
+                lines[line].append((x.at(place), y.at(scores.bleu), scores))
+    return SweepChart(setting, [(x.at(n), value) for n, value in enumerate(values)], y, dict(lines))
 
 
 def gain_axis(split: SplitScores) -> Axis:

@@ -14,7 +14,7 @@ import jinja2
 from vmt_fairseq import __version__
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.recipe.process import LOG, last_lines, logged_warnings
-from vmt_fairseq.recipe.results import gpu_caution
+from vmt_fairseq.recipe.results import VALIDATION, gpu_caution
 from vmt_fairseq.recipe.scoring import read_measurements
 from vmt_fairseq.report import charts
 from vmt_fairseq.report.changes import changed_sentences
@@ -44,12 +44,14 @@ def render(run: Run) -> str:
             logger.warning("the report leaves out %s: %s", what.lower(), error)
             return None
 
+    splits = part("Scores", Run.scores) or {}
     begun = [stage for stage in run.stages.values() if stage.state is not State.WAITING]
     style = _TEMPLATES.get_template("report.css").render()
     return _TEMPLATES.get_template("report.html.jinja").render(
         run=run,
         State=State,
-        splits=list((part("Scores", Run.scores) or {}).values()),
+        splits=list(splits.values()),
+        sweep=charts.sweep_chart(splits[VALIDATION]) if VALIDATION in splits else None,
         gpu_caution=gpu_caution(run.gpus),
         recall=run.results.recall if run.results else part("Recall", _recall),
         awareness=(run.results.awareness if run.results else {})
