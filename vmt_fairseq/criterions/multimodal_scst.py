@@ -11,6 +11,8 @@ from vmt_fairseq import compat
 from vmt_fairseq.criterions.scst_batch import BatchReader
 from vmt_fairseq.criterions.scst_options import (
     ScstConfig,
+    check_best_metric,
+    check_model,
     check_options,
     check_run,
     judged_by_bleu,
@@ -19,18 +21,17 @@ from vmt_fairseq.criterions.scst_options import (
 )
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.decoding.engine_policy import engine_policy
-from vmt_fairseq.decoding.module_dropout import ModuleDropout, main_dropout_layers
+from vmt_fairseq.decoding.module_dropout import ModuleDropout
 from vmt_fairseq.decoding.policy import GeneralPolicy, Policy
 from vmt_fairseq.decoding.sampling import SamplingInputs, SamplingRules
 from vmt_fairseq.engine.engine import Engine
-from vmt_fairseq.engine.shapes import padded_to
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.language_tags import LanguageTags
 from vmt_fairseq.rl import advantages
 from vmt_fairseq.rl.diagnostics import Diagnostics, Means
-from vmt_fairseq.rl.loss import translation_log_probs
+from vmt_fairseq.rl.loss import translation_log_probs, with_references
 from vmt_fairseq.rl.randomness import count_visits, sampling_uniforms
-from vmt_fairseq.rl.rewards import Candidates, RewardContext, RewardMix
+from vmt_fairseq.rl.rewards import RewardContext, RewardMix
 from vmt_fairseq.rl.sentences import Rollouts, Sentences
 from vmt_fairseq.training.data_parallel import as_forward, unwrapped
 from vmt_fairseq.training.drift import Drift
@@ -47,7 +48,7 @@ logger = logging.getLogger(__name__)
 
 @register_criterion("multimodal_scst", dataclass=ScstConfig)
 class MultimodalScstCriterion(MeansCriterion):
-    #: Asks the trainer for each batch's `visits` and `logged`; see `training.update_marks`.
+    #: Asks the trainer for each batch's place in its update; see `training.update_marks`.
     wants_update_marks = True
 
     def __init__(self, cfg: ScstConfig, task: Any) -> None:
@@ -80,7 +81,7 @@ class MultimodalScstCriterion(MeansCriterion):
         self.rewards = RewardMix(reward_weights(cfg), context)
         by_bleu = judged_by_bleu(self.rewards.weights)
         self._validation = Validation.of_criterion(task, cfg, text, by_bleu=by_bleu)
-        self._check_best_metric(run)
+        check_best_metric(run, self.rewards)
         self._train_subset = compat.train_subset(task)
         #: The split that is being validated.
         self.valid_subset = run.dataset.valid_subset.split(",")[0] if run is not None else "valid"
@@ -101,14 +102,6 @@ class MultimodalScstCriterion(MeansCriterion):
         self._started = False
         logger.info(f"reward: {self.rewards}; {text}")
 
-    def _check_best_metric(self, run: Any) -> None:
-        metric = run.checkpoint.best_checkpoint_metric if run is not None else ""
-        name = metric.removeprefix("greedy_reward_")
-        if name != metric and name not in self.rewards.weights:
-            raise InputError(
-                f"--best-checkpoint-metric names {name!r}, but the reward is {self.rewards}."
-            )
-
     def _ask_for_untranslated(self, task: Any, seed: int) -> None:
         if not hasattr(task, "train_on_untranslated"):
             raise InputError("--untranslated-share needs --task video_translation.")
@@ -123,20 +116,18 @@ class MultimodalScstCriterion(MeansCriterion):
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
         inner = unwrapped(model)
         if not self._started:
-            self._check_model(inner)
+            check_model(inner, self.cfg)
             self.rewards.to(sample["target"].device)
             self._started = True
         engine, training = self._choose_engine(inner, sample), torch.is_grad_enabled()
         step = self._train if training else self._validate
-        dropout = self.cfg.scst_dropout if training else 0
+        inputs, dropout = sample["net_input"], self.cfg.scst_dropout if training else 0
 
         def compute() -> tuple[Tensor, dict[str, Any]]:
             if engine is not None:
-                return step(
-                    inner, engine_policy(engine, sample["net_input"], dropout=dropout), sample
-                )
+                return step(inner, engine_policy(engine, inputs, dropout=dropout), sample)
             with ModuleDropout(inner, dropout) as modules:
-                policy = GeneralPolicy(inner, sample["net_input"], modules, pad=self.padding_idx)
+                policy = GeneralPolicy(inner, inputs, modules, pad=self.padding_idx)
                 loss, log = step(inner, policy, sample)
                 modules.keep_for_backward(loss)
                 return loss, log
@@ -145,23 +136,6 @@ class MultimodalScstCriterion(MeansCriterion):
         size = len(sample["target"])
         log |= {"ntokens": sample["ntokens"], "nsentences": size, "sample_size": size}
         return loss, size, log | mean_entries("loss", loss.detach().clone(), size)
-
-    def _check_model(self, model: Any) -> None:
-        name = type(model).__name__
-        if not (hasattr(model, "encoder") and hasattr(model, "decoder")):
-            raise InputError(f"multimodal_scst needs an encoder and a decoder; {name} lacks one.")
-        if not self.cfg.scst_dropout:
-            return
-        without = [
-            part for part in ("encoder", "decoder") if not main_dropout_layers(getattr(model, part))
-        ]
-        if len(without) == 2:
-            raise InputError(
-                f"--scst-dropout sets the rate of fairseq's own dropout layers, and {name} has "
-                "none. Set it to 0."
-            )
-        for part in without:
-            logger.warning(f"--scst-dropout leaves the {part} alone: it has no layer of fairseq's")
 
     def _trial_loss(self, model: Any, engine: Engine | None, sample: dict[str, Any]) -> Tensor:
         """The references' negative log-likelihood, as either kind of policy computes it."""
@@ -206,12 +180,8 @@ class MultimodalScstCriterion(MeansCriterion):
         temperatures = [cfg.scst_temperature] * count
         if cfg.xe_weight:
             # The reference is one more translation, whose weight is fixed.
-            length = max(tokens.size(2), batch.references.size(1))
-            both = (
-                padded_to(x, *x.shape[:2], length, value=pad)
-                for x in (tokens, batch.references[:, None])
-            )
-            tokens, temperatures = torch.cat([*both], dim=1), [*temperatures, 1.0]
+            tokens = with_references(tokens, batch.references, pad=pad)
+            temperatures.append(1.0)
             weights = torch.column_stack([weights, cfg.xe_weight * batch.translated])
         log_probs = translation_log_probs(
             policy, batch.prompt, tokens, torch.tensor(temperatures), weights != 0, pad=pad
@@ -260,28 +230,8 @@ class MultimodalScstCriterion(MeansCriterion):
     def _rewarded(
         self, tokens: Tensor, batch: Sentences, sample: dict[str, Any], split: str
     ) -> Rollouts:
-        texts = [[*map(self.text.output, rows)] for rows in tokens.tolist()]
-        # A text that was written twice for a sentence is rewarded once.
-        distinct: dict[tuple[int, str], int] = {}
-        places = [
-            [distinct.setdefault((row, text), len(distinct)) for text in of_sentence]
-            for row, of_sentence in enumerate(texts)
-        ]
-        rows = [row for row, _ in distinct]
-        totals, parts = self.rewards(
-            Candidates(
-                hypotheses=[text for _, text in distinct],
-                references=[batch.reference_texts[row] for row in rows],
-                sentences=rows,
-                sample=sample,
-                sources=batch.source_texts and [batch.source_texts[row] for row in rows],
-                further_references=self._texts.further_references(
-                    split, [batch.ids[row] for row in rows]
-                ),
-            )
-        )
-        spread = {name: torch.from_numpy(values[places]) for name, values in parts.items()}
-        return Rollouts(tokens, texts, torch.from_numpy(totals[places]), spread)
+        further = self._texts.further_references(split, batch.ids)
+        return Rollouts.rewarded(tokens, self.text.output, self.rewards, batch, sample, further)
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:

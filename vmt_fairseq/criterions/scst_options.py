@@ -1,5 +1,6 @@
 """The options of `multimodal_scst`, and the runs that it refuses."""
 
+import logging
 import math
 from dataclasses import dataclass, field
 from typing import Any, Optional
@@ -7,14 +8,17 @@ from typing import Any, Optional
 from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderModel, FairseqLanguageModel
 from fairseq.models.nat import FairseqNATModel
 
+from vmt_fairseq.decoding.module_dropout import main_dropout_layers
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.metrics import METRICS
-from vmt_fairseq.rl.rewards import parse_weights
+from vmt_fairseq.rl.rewards import RewardMix, parse_weights
 from vmt_fairseq.rl.text_rewards import SMOOTHINGS
 from vmt_fairseq.training.chance_check import ChanceCheckConfig
 from vmt_fairseq.training.engine_choice import CudaGraphsConfig
 from vmt_fairseq.training.options import check_choice
 from vmt_fairseq.training.target_text import TargetTextConfig
+
+logger = logging.getLogger(__name__)
 
 
 def _option(default: Any, description: str) -> Any:
@@ -116,3 +120,28 @@ def check_run(run: Any, cfg: ScstConfig) -> None:
             "multimodal_scst cannot run with --ddp-backend fully_sharded: workers decode for "
             "different numbers of steps, and would wait for each other's shards for ever."
         )
+
+
+def check_best_metric(run: Any, rewards: RewardMix) -> None:
+    metric = run.checkpoint.best_checkpoint_metric if run is not None else ""
+    name = metric.removeprefix("greedy_reward_")
+    if name != metric and name not in rewards.weights:
+        raise InputError(f"--best-checkpoint-metric names {name!r}, but the reward is {rewards}.")
+
+
+def check_model(model: Any, cfg: ScstConfig) -> None:
+    name = type(model).__name__
+    if not (hasattr(model, "encoder") and hasattr(model, "decoder")):
+        raise InputError(f"multimodal_scst needs an encoder and a decoder; {name} lacks one.")
+    if not cfg.scst_dropout:
+        return
+    without = [
+        part for part in ("encoder", "decoder") if not main_dropout_layers(getattr(model, part))
+    ]
+    if len(without) == 2:
+        raise InputError(
+            f"--scst-dropout sets the rate of fairseq's own dropout layers, and {name} has "
+            "none. Set it to 0."
+        )
+    for part in without:
+        logger.warning(f"--scst-dropout leaves the {part} alone: it has no layer of fairseq's")

@@ -40,6 +40,13 @@ def translation_log_probs(
     return log_probs.index_select(0, stand_ins).view_as(needed).where(needed, 0)
 
 
+def with_references(tokens: Tensor, references: Tensor, *, pad: int) -> Tensor:
+    """(sentences, translations, length) tokens, with each reference as one more translation."""
+    length = max(tokens.size(2), references.size(1))
+    both = (F.pad(x, (0, length - x.size(2)), value=pad) for x in (tokens, references[:, None]))
+    return torch.cat([*both], dim=1)
+
+
 def _distinct(
     sentences: Tensor, tokens: Tensor, temperatures: Tensor, needed: Tensor
 ) -> tuple[Tensor, Tensor]:

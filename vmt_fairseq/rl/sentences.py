@@ -1,8 +1,13 @@
 """A batch's sentences, and their rewarded translations. All tensors are on the CPU."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
+
+from vmt_fairseq.rl.rewards import Candidates, RewardMix
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,38 @@ class Rollouts:
     rewards: Tensor
     #: Each reward's own (sentences, translations) values, with NaN where it did not judge.
     parts: dict[str, Tensor]
+
+    @classmethod
+    def rewarded(
+        cls,
+        tokens: Tensor,
+        detokenize: Callable[[Iterable[int]], str],
+        rewards: RewardMix,
+        batch: Sentences,
+        sample: dict[str, Any],
+        further_references: list[list[str]] | None,
+    ) -> "Rollouts":
+        """`sample` is fairseq's form of the `batch`."""
+        texts = [[*map(detokenize, rows)] for rows in tokens.tolist()]
+        # A text that was written twice for a sentence is rewarded once.
+        distinct: dict[tuple[int, str], int] = {}
+        places = [
+            [distinct.setdefault((row, text), len(distinct)) for text in of_sentence]
+            for row, of_sentence in enumerate(texts)
+        ]
+        rows = [row for row, _ in distinct]
+        totals, parts = rewards(
+            Candidates(
+                hypotheses=[text for _, text in distinct],
+                references=[batch.reference_texts[row] for row in rows],
+                sentences=rows,
+                sample=sample,
+                sources=batch.source_texts and [batch.source_texts[row] for row in rows],
+                further_references=further_references and [further_references[row] for row in rows],
+            )
+        )
+        spread = {name: torch.from_numpy(values[places]) for name, values in parts.items()}
+        return cls(tokens, texts, torch.from_numpy(totals[places]), spread)
 
     def __getitem__(self, translations: slice) -> "Rollouts":
         """Some of each sentence's translations."""
