@@ -16,7 +16,7 @@ def add_command(commands: Any) -> None:
         description="Translate every target-language training caption with a reverse model "
         "(--path), and write the data again with those pairs added.",
     )
-    add_decoding_options(parser)
+    add_decoding_options(parser, new_text=False)
     parser.add_argument("--out", type=Path, required=True, metavar="DATA2", help="a new folder")
     parser.add_argument("--tag", action="store_true", help="start each synthetic source with <BT>")
     parser.add_argument("--json", action="store_true", help="print one JSON object")

@@ -32,8 +32,13 @@ class _NoGraphs(argparse.Action):
         GRAPHS.enabled = False
 
 
-def add_model_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
-    """`optional` is for a command that can also work on another system's files."""
+def add_model_options(
+    parser: argparse.ArgumentParser, *, optional: bool = False, new_text: bool = True
+) -> None:
+    """`optional` is for a command that can also work on another system's files.
+
+    `new_text` is for one that reads other text than DATA's own.
+    """
     parser.add_argument(
         "data",
         type=Path,
@@ -53,11 +58,12 @@ def add_model_options(parser: argparse.ArgumentParser, *, optional: bool = False
         "--no-cuda-graphs", action=_NoGraphs, nargs=0, help="start a GPU's kernels one by one"
     )
     add_chance_option(parser)
-    parser.add_argument(
-        "--skip-fit-check",
-        action="store_true",
-        help="accept text that does not fit the model's subwords and dictionary",
-    )
+    if new_text:
+        parser.add_argument(
+            "--skip-fit-check",
+            action="store_true",
+            help="accept text that does not fit the model's subwords and dictionary",
+        )
 
 
 def add_language_options(parser: argparse.ArgumentParser) -> None:
@@ -78,8 +84,10 @@ def add_chance_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_decoding_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
-    add_model_options(parser, optional=optional)
+def add_decoding_options(
+    parser: argparse.ArgumentParser, *, optional: bool = False, new_text: bool = True
+) -> None:
+    add_model_options(parser, optional=optional, new_text=new_text)
     group = parser.add_argument_group("decoding")
     for name, kind in Search.types().items():
         default = getattr(Search, name)
