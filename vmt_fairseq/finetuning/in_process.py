@@ -137,11 +137,16 @@ def _as_a_new_process() -> Iterator[None]:
             writers.popitem()[1].close()
 
     forget()
+    wandb = progress_bar.wandb
+    callers_run = wandb and wandb.run
     try:
         with mock.patch.object(graphs.GRAPHS, "enabled", graphs.GRAPHS.enabled):
             yield
     finally:
         forget()
+        # W&B would drop the next call's figures, whose steps begin again.
+        if wandb and wandb.run and not callers_run:
+            wandb.finish()
 
 
 @contextmanager
