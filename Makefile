@@ -10,7 +10,7 @@ BIN := .venv/bin
 EXTRAS := video,pretrained,bpe,ctranslate2,probes,test
 PYTEST := pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install demo test lint test-3.12 test-lowest test-meta test-install check-gpu
+.PHONY: install demo test lint test-3.12 test-lowest test-meta test-install test-slurm check-gpu
 
 install: .venv/.installed
 
@@ -66,6 +66,10 @@ test-meta: .venv-meta/.installed
 		python=3.10 fairseq=0.12.3 'pytorch=*=cpu*' pip
 	.venv-meta/bin/pip install -e '.[$(EXTRAS)]'
 	touch $@
+
+# A recipe under a real SLURM on this one machine. It needs root, and Debian's slurm-wlm and munge.
+test-slurm: install
+	$(BIN)/pytest tests/slurm/check.py
 
 # The last commit, installed as a user would and run outside the checkout.
 test-install:
