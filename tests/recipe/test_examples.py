@@ -172,6 +172,7 @@ def test_each_reward_of_the_group_reaches_the_trainings_that_want_it():
         (VATEX, "prepared=/d train=/t.json valid=/v.json", "uses train, valid"),
         (VATEX, "visual_weight=2 rewards.matcher=3", "uses visual_weight"),
         (MULTI30K, "features=f.h5 feature_ids=f.ids", "uses feature_ids"),
+        (MULTI30K, "features=null test_split=null", None),
         (FINETUNE, "data=d start=s visual_weight=2", "uses visual_weight"),
         (FINETUNE, "data=d start=s xe.max_update=2 scst.max_update=2", "uses xe.max_update."),
         (FINETUNE, "data=d start=s longer_lenpen=2", "uses longer_lenpen"),

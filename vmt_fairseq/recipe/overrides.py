@@ -54,12 +54,13 @@ def _seen_in_commands(recipe: Recipe, keys: list[str]) -> set[str]:
 
 
 def _matters(recipe: Recipe, key: str, planned: object) -> bool:
-    """Whether another value would give another plan. An override may also repeat the default."""
-    default = recipe.replaced[key]
+    """Whether another value would give another plan."""
+    value, default = recipe.value_of(key), recipe.replaced[key]
+    # Whoever repeats a default, or unsets what is not used, gets what they asked for.
+    if value is None or as_list(value) == as_list(default):
+        return True
     others: list[Any] = [default] if key == "seeds" else ["another-value", None, default]
-    return as_list(recipe.value_of(key)) == as_list(default) or any(
-        _outcome(recipe.with_value(key, other)) != planned for other in others
-    )
+    return any(_outcome(recipe.with_value(key, other)) != planned for other in others)
 
 
 def _outcome(recipe: Recipe) -> object:
