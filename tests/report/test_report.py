@@ -159,6 +159,15 @@ def test_a_running_and_then_killed_run(workspace):
     assert "interrupted or killed" in text and "b.seed1 stopped" in text
 
 
+def test_a_progress_file_of_the_first_version_still_gives_the_report(tuning):
+    tuning.run()
+    path = tuning.out / ".vmt-run/progress.json"
+    progress = json.loads(path.read_text()) | {"format_version": 1}
+    del progress["scoring"]["settings"], progress["scoring"]["winners"]
+    path.write_text(json.dumps(progress))
+    assert f"tuned {bleu(TUNED)}" in report(tuning.out)
+
+
 def test_a_fault_in_the_report_loses_no_results(tuning, monkeypatch, caplog):
     monkeypatch.setattr(writing, "write_report", lambda *_, **__: 1 / 0)
     tuning.run()

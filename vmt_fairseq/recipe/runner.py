@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vmt_fairseq import __version__
@@ -106,8 +106,8 @@ class _Runner:
 
     def extend(self, plan: Plan) -> None:
         """Go on to a plan that has the finished stages, and more."""
-        self.plan = plan
         self.waiting = [stage for stage in plan.stages if stage.name not in self.finished]
+        self.plan = replace(plan, stages=[*self.plan.stages, *self.waiting])
         self.progress.stages |= dict.fromkeys(stage.name for stage in self.waiting)
         self.progress.facts |= {stage.name: StageFacts.of(stage) for stage in self.waiting}
         self.progress.scoring = plan_scoring(plan)
