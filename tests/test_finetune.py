@@ -131,8 +131,8 @@ def test_rewards_see_every_reference_of_the_split_at_hand(punctuated):
             seen["tokens"] = candidates.sources[0]
             return [0] * len(candidates.hypotheses)
 
-    with registered_for_now(notes), registered_for_now(Tokens):
-        options = ["--extra-rewards", "notes=1,Tokens=1", "--batch-size", 1]
+    with registered_for_now(notes) as name, registered_for_now(Tokens):
+        options = ["--extra-rewards", f"{name}=1,Tokens=1", "--batch-size", 1]
         trainer = trainer_for(punctuated, *SCST, *options)
     trainer.train_step([toy.batch(trainer.task, [0])])
     first = 'Ein "frauenteam", daheim.'
