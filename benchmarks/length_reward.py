@@ -2,8 +2,9 @@
 
     python benchmarks/length_reward.py DATA --start model.pt --out DIR [--splits valid test2016]
 
-The control is the start with the highest length penalty that complies as often on `valid`, or else
-with the one that complies most. Further options, such as `lr=3e-4`, go to `vmt.finetune`.
+One control is the start with the first length penalty that complies as often on `valid`, or else
+with the one that complies most. The other drops the start's last words until they fit.
+Further options, such as `lr=3e-4`, go to `vmt.finetune`.
 """
 
 import argparse
@@ -13,7 +14,8 @@ from statistics import fmean
 
 import vmt_fairseq as vmt
 
-LENGTH_PENALTIES = (0.7, 0, -0.5, -1, -2, -4, -10)
+#: Pairs of a beam and a length penalty. A wider beam has shorter hypotheses to choose from.
+USUAL, SHORTER = (5, 0.7), [(5, 0), (5, -10), (32, 0), (32, -1), (32, -10)]
 
 
 def fits(hypotheses, sources):
@@ -21,11 +23,14 @@ def fits(hypotheses, sources):
 
 
 @cache
-def measure(translator, split, lenpen):
+def measure(translator, split, search, cut):
     """The percentage of translations that comply, as people would read them, and their BLEU."""
     data, lines = translator.data, translator.split(split)
-    outputs = translator.translate(lines, lenpen=lenpen)
+    outputs = translator.translate(lines, beam=search[0], lenpen=search[1])
     sources = data.manifest.form(translator.source_lang).undo(lines, translator.source_lang)
+    for row, source in enumerate(sources if cut else ()):
+        while not fits(translator.ordinary_text(outputs[row : row + 1]), [source])[0]:
+            outputs[row] = outputs[row].rpartition(" ")[0]
     score = vmt.score(outputs, data.references(split), tokenize=data.manifest.bleu_tokenizer)
     return 100 * fmean(fits(translator.ordinary_text(outputs), sources)), score.bleu
 
@@ -42,20 +47,25 @@ def main():
 
     rewards = {"bleu": 2, fits: args.weight}
     tuned = vmt.finetune(args.start, data=args.data, out=args.out, rewards=rewards, **options)
-    start, usual = vmt.Translator.load(args.start, args.data), LENGTH_PENALTIES[0]
-    goal, _ = measure(tuned, "valid", usual)
-    control = next((x for x in LENGTH_PENALTIES if measure(start, "valid", x)[0] >= goal), None)
-    if control is None:
-        control = max(LENGTH_PENALTIES, key=lambda x: measure(start, "valid", x)[0])
+    start = vmt.Translator.load(args.start, args.data)
+    goal, _ = measure(tuned, "valid", USUAL, False)
+
+    def compliance(search):
+        return measure(start, "valid", search, False)[0]
+
+    control = next((x for x in SHORTER if compliance(x) >= goal), None) or max(
+        SHORTER, key=compliance
+    )
     systems = {
-        "the start": (start, usual),
-        f"with length penalty {control:g}": (start, control),
-        "fine-tuned": (tuned, usual),
+        "the start": (start, USUAL, False),
+        "with beam {} and length penalty {:g}".format(*control): (start, control, False),
+        "cut off at the limit": (start, USUAL, True),
+        "fine-tuned": (tuned, USUAL, False),
     }
     print("| system | split | complies, % | BLEU |\n|---|---|--:|--:|")
-    for name, (translator, lenpen) in systems.items():
+    for name, (translator, search, cut) in systems.items():
         for split in args.splits:
-            share, bleu = measure(translator, split, lenpen)
+            share, bleu = measure(translator, split, search, cut)
             print(f"| {name} | {split} | {share:.1f} | {bleu:.2f} |")
 
 
