@@ -1,6 +1,6 @@
 """The manual's first reward, which keeps a translation within 110% of its source's characters.
 
-    python benchmarks/length_reward.py DATA --start model.pt --out DIR [--splits valid test2016]
+    python benchmarks/length_reward.py DATA --start model.pt --out DIR [--splits valid test]
 
 One control is the start with the first length penalty that complies as often on `valid`, or else
 with the one that complies most. The other drops the start's last words until they fit.

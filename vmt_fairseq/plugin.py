@@ -3,7 +3,7 @@
 import importlib
 
 from vmt_fairseq import compat
-from vmt_fairseq.training import patches
+from vmt_fairseq.patches import table
 
 for module in (
     "models.architecture",
@@ -22,4 +22,4 @@ for module in (
     importlib.import_module(f"vmt_fairseq.{module}")
 
 compat.allow_fairseq_checkpoints()
-patches.apply(patches.Job.PLUGIN)
+table.apply(table.Occasion.PLUGIN)

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 
 from tests.launchers import sbatch, srun, torchrun
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.training.launch import recognize_launcher
+from vmt_fairseq.patches.launch import recognize_launcher
 
 SRUN = "tcp://localhost:29500"
 

@@ -28,7 +28,7 @@ from tests.training.trainers import SCST, TRANSLATION, trainer_for
 from vmt_fairseq import plugin  # noqa: F401
 from vmt_fairseq.evaluation.scoring import score
 from vmt_fairseq.models.checkpoint import load_checkpoint
-from vmt_fairseq.training import patches
+from vmt_fairseq.patches import table
 
 # It reports which jobs' changes are in place after each step, and its threads at exit.
 FRESH_PROGRAM = """
@@ -37,13 +37,13 @@ report = {}
 atexit.register(lambda: print(json.dumps({**report, "threads": threading.active_count()})))
 
 import vmt_fairseq.inference.translator
-from vmt_fairseq.training.patches import PATCHES
+from vmt_fairseq.patches.table import PATCHES
 
 def is_applied(patch):
     return pkgutil.resolve_name(patch.target) is not originals[patch.target]
 
 def note(step):
-    report[step] = sorted({patch.job.name for patch in PATCHES if is_applied(patch)})
+    report[step] = sorted({patch.occasion.name for patch in PATCHES if is_applied(patch)})
 
 report["hook"] = sys.excepthook is sys.__excepthook__
 originals = {patch.target: pkgutil.resolve_name(patch.target) for patch in PATCHES}
@@ -75,10 +75,10 @@ def test_each_row_names_its_test():
     here = Path(__file__)
     files = [*here.parent.glob("test_*.py"), *here.parent.glob("../gpu/test_*.py")]
     tests = {name for file in files for name in re.findall(r"def (test_\w+)", file.read_text())}
-    assert not {patch.test for patch in patches.PATCHES} - tests
+    assert not {patch.test for patch in table.PATCHES} - tests
 
 
-def test_each_job_gets_only_its_own_changes(fresh_program):
+def test_each_occasion_gets_only_its_own_changes(fresh_program):
     # A row that `Translator` had applied would be among the originals, and never show.
     assert fresh_program["hook"]
     assert fresh_program["command"] == ["COMMAND", "PLUGIN"]
@@ -175,7 +175,7 @@ def test_interrupted_copy_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch
             file.write("ne")
         raise KeyboardInterrupt
 
-    patches.apply(patches.Job.TRAINING)
+    table.apply(table.Occasion.TRAINING)
     new, last = tmp_path / "checkpoint2.pt", tmp_path / "checkpoint_last.pt"
     new.write_text("new")
     last.write_text("old")
@@ -237,7 +237,7 @@ def test_generating_reports_the_bleu_of_vmt_score(chinese, chinese_generated):
     reported = re.search(r"^Generate test .*BLEU4 = ([\d.]+),", chinese_generated.stdout, re.M)
     assert float(reported[1]) == pytest.approx(expected, abs=0.006) and expected > 10
 
-    patches.apply(patches.Job.COMMAND)
+    table.apply(table.Occasion.COMMAND)
     argv = [str(chinese.data), "--scoring", "bleu"]
     args = options.parse_args_and_arch(options.get_generation_parser(), argv)
     task = tasks.setup_task((cfg := convert_namespace_to_omegaconf(args)).task)

@@ -12,7 +12,7 @@ from fairseq.modules import FairseqDropout
 
 from tests.commands import run
 from vmt_fairseq.decoding import cpu
-from vmt_fairseq.training.speed import quick_dropout, quick_label_smoothing, tune_for_device
+from vmt_fairseq.patches.speed import quick_dropout, quick_label_smoothing, tune_for_device
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

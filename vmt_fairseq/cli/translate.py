@@ -90,11 +90,13 @@ def _add_video_options(group: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from vmt_fairseq.inference.job import Job, run_job
+    from vmt_fairseq.inference.job import TranslationJob, run_job
 
     search = search_from(args, beam=RERANKING_BEAM) if args.rerank else search_from(args)
     options: dict[str, Any] = vars(args) | {"search": search}
-    job = Job(**{field.name: options[field.name] for field in dataclasses.fields(Job)})
+    job = TranslationJob(
+        **{field.name: options[field.name] for field in dataclasses.fields(TranslationJob)}
+    )
     outcome = run_job(job)
     if args.json:
         result = {

@@ -22,6 +22,7 @@ from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.video_dataset import VideoBatch, find_videos
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.imagination import ImaginationTransformer, grounding_loss
+from vmt_fairseq.protocols import video_features_of
 from vmt_fairseq.training.data_parallel import as_forward, unwrapped
 from vmt_fairseq.training.means import MeansCriterion, mean_entries
 from vmt_fairseq.training.options import check_choice
@@ -45,8 +46,6 @@ class ImaginationConfig(LabelSmoothedCrossEntropyCriterionConfig):
 
 @register_criterion("imagination", dataclass=ImaginationConfig)
 class ImaginationCriterion(LabelSmoothedCrossEntropyCriterion):
-    trains_grounding = True
-
     def __init__(self, cfg: ImaginationConfig, task: Any) -> None:
         super().__init__(
             task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy
@@ -58,13 +57,12 @@ class ImaginationCriterion(LabelSmoothedCrossEntropyCriterion):
             )
         if not cfg.margin > 0:
             raise InputError(f"--margin must be above 0, not {cfg.margin}.")
-        if getattr(task, "video_features", None) is None:
+        if video_features_of(task) is None:
             raise InputError("imagination needs --task video_translation --video-features F.h5.")
         self.cfg = cfg
         self._captions = _outside_captions(task) if cfg.captions == "all" else None
         # The loader's workers read and pool the features, so that no update waits for the disk.
-        task.pool_videos = True
-        task.extra_entries = self._captions.draw if self._captions else None
+        task.pool_videos_in_loader(self._captions.draw if self._captions else None)
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
         inner = unwrapped(model)
@@ -81,11 +79,11 @@ class ImaginationCriterion(LabelSmoothedCrossEntropyCriterion):
         encoded = model.encoder(inputs["src_tokens"])
         output = model.decoder(inputs["prev_output_tokens"], encoder_out=encoded)
         translation, nll = self.compute_loss(model, output, sample)
-        grounding, grounded = self._ground(model.imagine(encoded), sample["video"])
+        grounding, grounded = self.grounding_loss(model.imagine(encoded), sample["video"])
         if model.training and self._captions:
             captions = sample["captions"]
             imagined = model.imagine(model.encoder(captions["tokens"]))
-            outside, count = self._ground(imagined, captions["video"])
+            outside, count = self.grounding_loss(imagined, captions["video"])
             grounding, grounded = grounding + outside, grounded + count
 
         loss = weight * translation + (1 - weight) * grounding
@@ -95,7 +93,7 @@ class ImaginationCriterion(LabelSmoothedCrossEntropyCriterion):
             log["n_correct"], log["total"] = self.compute_accuracy(model, output, sample)
         return loss, log
 
-    def _ground(self, imagined: Tensor, video: VideoBatch) -> tuple[Tensor, int]:
+    def grounding_loss(self, imagined: Tensor, video: VideoBatch) -> tuple[Tensor, int]:
         """The summed loss of the sentences that have a (pooled) video, and their number."""
         rows = [row for row, owner in enumerate(video.of_sentence) if owner is not None]
         owners = [video.of_sentence[row] for row in rows]

@@ -26,7 +26,7 @@ from vmt_fairseq.decoding.policy import GeneralPolicy, Policy
 from vmt_fairseq.decoding.sampling import SamplingInputs, SamplingRules
 from vmt_fairseq.engine.engine import Engine
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.models.language_tags import LanguageTags
+from vmt_fairseq.protocols import OurTranslationTask, language_tags_of
 from vmt_fairseq.rl import advantages
 from vmt_fairseq.rl.diagnostics import Diagnostics, Means
 from vmt_fairseq.rl.loss import translation_log_probs, with_references
@@ -48,9 +48,6 @@ logger = logging.getLogger(__name__)
 
 @register_criterion("multimodal_scst", dataclass=ScstConfig)
 class MultimodalScstCriterion(MeansCriterion):
-    #: Asks the trainer for each batch's place in its update; see `training.update_marks`.
-    wants_update_marks = True
-
     def __init__(self, cfg: ScstConfig, task: Any) -> None:
         super().__init__(task)
         check_options(cfg)
@@ -83,8 +80,7 @@ class MultimodalScstCriterion(MeansCriterion):
         self._validation = Validation.of_criterion(task, cfg, text, by_bleu=by_bleu)
         check_best_metric(run, self.rewards)
         self._train_subset = compat.train_subset(task)
-        #: The split that is being validated.
-        self.valid_subset = run.dataset.valid_subset.split(",")[0] if run is not None else "valid"
+        self._valid_subset = run.dataset.valid_subset.split(",")[0] if run is not None else "valid"
         self._drift, self._sample_log = None, None
         if cfg.kl_weight:
             self._drift = Drift(task, run, temperature=cfg.scst_temperature, pad=self.padding_idx)
@@ -95,15 +91,18 @@ class MultimodalScstCriterion(MeansCriterion):
             self._ask_for_untranslated(task, self._seed)
         self._diagnostics = Diagnostics(text.bleu_tokenizer, pad=self.padding_idx)
         given = prefix_size(cfg, compat.task_settings(task))
-        if given is None and isinstance(tags := getattr(task, "tags", None), LanguageTags):
+        if given is None and (tags := language_tags_of(task)):
             given = len(tags.before_target)
         self._read = BatchReader(self.dictionary, text.reference, source_text(task), given)
         self._choose_engine = EngineChoice(self._trial_loss)
         self._started = False
         logger.info(f"reward: {self.rewards}; {text}")
 
+    def begin_validation(self, split: str) -> None:
+        self._valid_subset = split
+
     def _ask_for_untranslated(self, task: Any, seed: int) -> None:
-        if not hasattr(task, "train_on_untranslated"):
+        if not isinstance(task, OurTranslationTask):
             raise InputError("--untranslated-share needs --task video_translation.")
         if not (names := self.rewards.reference_free):
             raise InputError(
@@ -201,7 +200,7 @@ class MultimodalScstCriterion(MeansCriterion):
         """The validation loss is minus the greedy reward, so lower is better."""
         batch = self._read(sample)
         tokens = self._roll_out(model, policy, batch, sample, greedy=True, samples=0)
-        greedy = self._rewarded(tokens, batch, sample, self.valid_subset)
+        greedy = self._rewarded(tokens, batch, sample, self._valid_subset)
         log = _entries(self._diagnostics.of_validation(batch, greedy))
         log |= self._validation.entries(greedy.tokens[:, 0].tolist(), batch.references.tolist())
         return -greedy.rewards.sum().float(), log

@@ -1,7 +1,7 @@
 """Joining examples to their videos, by id."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -22,11 +22,9 @@ from torch import Tensor
 from vmt_fairseq.data.devices import padded_batch, upload
 from vmt_fairseq.data.features.store import FeatureStore, as_segments
 from vmt_fairseq.errors import InputError, name_some
+from vmt_fairseq.protocols import ExtraEntries
 
 logger = logging.getLogger(__name__)
-
-#: Gives more entries for a batch, from the epoch and the batch. It runs in the loader's workers.
-ExtraEntries = Callable[[int, dict[str, Any]], dict[str, Any]]
 
 
 def find_videos(

@@ -23,7 +23,8 @@ import vmt_fairseq.plugin  # noqa: F401
 from vmt_fairseq.engine import graphs
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import load_checkpoint
-from vmt_fairseq.training import patches, sample_log
+from vmt_fairseq.patches import table
+from vmt_fairseq.training import sample_log
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ _LOG_FORMAT = "%(asctime)s | %(levelname)s | %(name)s | %(message)s"
 
 def configuration(data: Path, options: Mapping[str, Any]) -> Any:
     """What `fairseq-train` makes of these options, with its workers worked out."""
-    patches.apply(patches.Job.COMMAND)
+    table.apply(table.Occasion.COMMAND)
     argv = [str(data.absolute())]
     for name, value in options.items():
         option = f"--{name.replace('_', '-')}"
@@ -152,7 +153,7 @@ def _as_a_new_process() -> Iterator[None]:
 @contextmanager
 def _progress(cfg: Any) -> Iterator[None]:
     # Changes that were made to `train_step` inside the block would be undone with ours.
-    patches.apply(patches.Job.TRAINING)
+    table.apply(table.Occasion.TRAINING)
     step, total = Trainer.train_step, cfg.optimization.max_update or None
     hidden = not distributed_utils.is_master(cfg.distributed_training)
     with tqdm(total=total, desc="fine-tuning", unit=" updates", disable=hidden) as bar:

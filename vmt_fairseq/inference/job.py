@@ -35,7 +35,7 @@ _OTHER_SUBTITLES = (".ass", ".ssa", ".sbv", ".sub", ".ttml", ".dfxp")
 
 
 @dataclass(frozen=True)
-class Job:
+class TranslationJob:
     """The command's options, under their own names."""
 
     data: Path
@@ -111,7 +111,7 @@ class Outcome:
     rows: list[str]
 
 
-def run_job(job: Job) -> Outcome:
+def run_job(job: TranslationJob) -> Outcome:
     """Translate, and write the files that `job` names. They appear whole or not at all."""
     data = open_data(job.data, job.path[0], (job.source_lang, job.target_lang))
     keys = submission_keys(data, job.split) if job.submission and job.split else []
@@ -179,7 +179,7 @@ def _read_text(path: Path | None, encoding: str) -> list[str]:
     return lines
 
 
-def _stored_videos(job: Job, data: PreparedData, lines: list[str]) -> Videos | None:
+def _stored_videos(job: TranslationJob, data: PreparedData, lines: list[str]) -> Videos | None:
     if job.video_features is None:
         return None
     store, name = FeatureStore(job.video_features), str(job.ids or job.split)
@@ -192,7 +192,7 @@ def _stored_videos(job: Job, data: PreparedData, lines: list[str]) -> Videos | N
 
 
 def _translate(
-    job: Job, translator: Translator, lines: list[str], videos: Sequence[Video] | None
+    job: TranslationJob, translator: Translator, lines: list[str], videos: Sequence[Video] | None
 ) -> list[list[Hypothesis]]:
     return translator.nbest(
         lines if job.split is None else translator.split(job.split),
@@ -209,7 +209,7 @@ def _translate(
 
 
 def _translate_subtitles(
-    job: Job, translator: Translator, subtitles: Subtitles, cue_videos: Videos | None
+    job: TranslationJob, translator: Translator, subtitles: Subtitles, cue_videos: Videos | None
 ) -> Subtitles:
     transcript = Transcript(subtitles.cues, translator.source_lang, keep_cues=job.keep_lines)
     sentences = transcript.sentences

@@ -13,6 +13,7 @@ from vmt_fairseq.models.fusion_decoders import Encoded
 from vmt_fairseq.models.fusion_rules import RULES
 from vmt_fairseq.models.pooling import standardized
 from vmt_fairseq.models.video_transformer import VideoTransformer, register_sizes
+from vmt_fairseq.protocols import VideoTask
 
 
 def video_of(given: Any) -> VideoBatch:
@@ -62,7 +63,7 @@ class FusionTransformer(VideoTransformer):
         model = super().build_model(args, task)
         model.encoder = FusionEncoder(args, task.source_dictionary, model.encoder.embed_tokens)
         model.decoder = model.encoder.video_rule.decoder(args, model.decoder)
-        if hasattr(task, "pass_videos_to_model"):
+        if isinstance(task, VideoTask):
             task.pass_videos_to_model(args.video_dim)
         return model
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from vmt_fairseq import compat
 from vmt_fairseq.models.pooling import masked_mean
 from vmt_fairseq.models.video_transformer import VideoTransformer, register_sizes
+from vmt_fairseq.protocols import GroundingCriterion
 
 
 @register_model("imagination_transformer")
@@ -23,7 +24,7 @@ class ImaginationTransformer(VideoTransformer):
         # torch's data-parallel wrapper stops at a trainable weight that no loss reaches.
         if run := compat.whole_config(compat.task_settings(task)):
             criterion = CRITERION_REGISTRY.get(run.criterion._name) if run.criterion else None
-            model.video_head.requires_grad_(getattr(criterion, "trains_grounding", False))
+            model.video_head.requires_grad_(issubclass(criterion or object, GroundingCriterion))
         return model
 
     def imagine(self, encoded: dict[str, list[Tensor]]) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.architecture import adopt_settings, become, set_defaults
 from vmt_fairseq.models.translator import vmt_transformer, vmt_transformer_tiny
+from vmt_fairseq.protocols import video_features_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class VideoTransformer(TransformerModel):
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> Any:
         if args.video_dim is None:
-            if getattr(task, "video_features", None) is None:
+            if video_features_of(task) is None:
                 raise InputError("this model needs --task video_translation --video-features F.h5.")
             args.video_dim = task.video_features.dim
         return super().build_model(args, task)

@@ -77,7 +77,7 @@ def last_lines(path: Path, count: int) -> list[str]:
     return [line for line in re.split("[\r\n]", text) if line.strip()][-count:]
 
 
-class Job:
+class StageProcess:
     def __init__(
         self, command: Sequence[str], folder: Path, lock: int, *, prints_json: bool, jobs: int
     ):

@@ -16,7 +16,7 @@ from vmt_fairseq.recipe.folder import LAST_CHECKPOINT, RunFolder, claim
 from vmt_fairseq.recipe.gpus import check_gpus, leaves_gpus_open
 from vmt_fairseq.recipe.kept_start import read_kept_start
 from vmt_fairseq.recipe.plan import Plan
-from vmt_fairseq.recipe.process import COMMAND, Job, last_lines, logged_warnings
+from vmt_fairseq.recipe.process import COMMAND, StageProcess, last_lines, logged_warnings
 from vmt_fairseq.recipe.records import Progress, RewardSettings
 from vmt_fairseq.recipe.results import VALIDATION, Results
 from vmt_fairseq.recipe.scoring import plan_scoring, read_measurements, score_splits
@@ -98,7 +98,7 @@ class _Runner:
             scoring=plan_scoring(plan),
         )
         self.waiting = list(plan.stages)
-        self.running: dict[Stage, Job] = {}
+        self.running: dict[Stage, StageProcess] = {}
         self.finished: set[str] = set()
         self.warnings: dict[str, list[str]] = {}
         self.rewards: dict[str, RewardSettings] = {}
@@ -177,7 +177,7 @@ class _Runner:
         state = "resuming" if resumes else "running"
         self._say(stage, f"{origin}, and {state}" if origin else state)
         command = stage.command(out, self.plan.launchers.prefix(stage))
-        self.running[stage] = Job(
+        self.running[stage] = StageProcess(
             command,
             out / stage.name,
             self.folder.lock,
@@ -185,7 +185,7 @@ class _Runner:
             jobs=1 if self.plan.launchers.schedules(stage) else self.plan.jobs,
         )
 
-    def _check_gpus(self, stage: Stage, job: Job) -> None:
+    def _check_gpus(self, stage: Stage, job: StageProcess) -> None:
         """Only the training itself knows what its launcher or its machine has given it."""
         for gpus in job.new_gpus() if leaves_gpus_open(stage) else []:
             try:
@@ -200,7 +200,7 @@ class _Runner:
                 raise
             self.folder.record_gpus(stage, gpus)
 
-    def _finish(self, stage: Stage, job: Job) -> None:
+    def _finish(self, stage: Stage, job: StageProcess) -> None:
         try:
             self.folder.watcher.check_unchanged(stage)
         except InputError:

@@ -11,6 +11,7 @@ from vmt_fairseq.data.devices import upload
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.matcher import BATCH, Matcher, Tokenized
 from vmt_fairseq.matching.preference import check_preference
+from vmt_fairseq.protocols import video_features_of
 from vmt_fairseq.rl.rewards import Candidates, Reward, RewardContext, register_reward
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ class MatcherCosine(Reward):
 
     def __init__(self, context: RewardContext) -> None:
         super().__init__(context)
-        store, name = getattr(context.task, "video_features", None), context.cfg.matcher_path
+        store, name = video_features_of(context.task), context.cfg.matcher_path
         if store is None or not name:
             raise InputError(
                 "the visual reward needs --matcher-path, and --video-features under a task that "

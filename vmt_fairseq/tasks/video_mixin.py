@@ -14,11 +14,12 @@ from fairseq.dataclass.utils import gen_parser_from_dataclass
 from vmt_fairseq import compat
 from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.features.store import MISSING_VIDEO_POLICIES, FeatureStore
-from vmt_fairseq.data.video_dataset import ExtraEntries, VideoDataset, find_videos, number_examples
+from vmt_fairseq.data.video_dataset import VideoDataset, find_videos, number_examples
 from vmt_fairseq.decoding.ensembles import without_unread_video
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
 from vmt_fairseq.models.checkpoint import our_state
+from vmt_fairseq.protocols import ExtraEntries
 from vmt_fairseq.training.options import check_choice
 
 
@@ -40,9 +41,8 @@ class VideoTaskMixin:
     """List it before a task class, and that task's batches gain `batch["video"]`."""
 
     datasets: dict[str, Any]
-    #: A criterion may set these two before the splits load, to move work into the data loader.
-    pool_videos = False
-    extra_entries: ExtraEntries | None = None
+    _pool_videos = False
+    _extra_entries: ExtraEntries | None = None
     _model_reads_video = False
 
     @classmethod
@@ -67,6 +67,9 @@ class VideoTaskMixin:
         self._model_reads_video = True
         for dataset in self.datasets.values():
             dataset.for_model = True
+
+    def pool_videos_in_loader(self, extra: ExtraEntries | None) -> None:
+        self._pool_videos, self._extra_entries = True, extra
 
     def build_generator(self, models: Any, *args: Any, **kwargs: Any) -> Any:
         models = without_unread_video(models)
@@ -109,6 +112,6 @@ class VideoTaskMixin:
             found,
             drop_missing=training and policy == "drop",
             for_model=self._model_reads_video,
-            pooled=self.pool_videos,
-            extra=self.extra_entries if training else None,
+            pooled=self._pool_videos,
+            extra=self._extra_entries if training else None,
         )

@@ -54,8 +54,6 @@ class VideoTranslationConfig(
 
 @register_task("video_translation", dataclass=VideoTranslationConfig)
 class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTranslationTask):
-    #: Tells a criterion that validation has its `bleu` already.
-    logs_bleu = True
     #: The training split, and which of its pairs have a target.
     _trainable: tuple[Any, np.ndarray] | None = None
     _engine_criterion: EngineCriterion | None = None

@@ -11,6 +11,7 @@ from fairseq.tasks.translation import TranslationTask
 from vmt_fairseq.decoding.batches import Prompt
 from vmt_fairseq.decoding.chance import Pair, check_above_chance
 from vmt_fairseq.models.language_tags import LanguageTags
+from vmt_fairseq.protocols import OurTranslationTask, language_tags_of
 
 _SAMPLE_PAIRS = 100
 
@@ -25,13 +26,13 @@ class ChanceCheckConfig(FairseqDataclass):
 
 def refuse_start_at_chance(task: Any, run: Any, state: dict[str, Any], *, name: str) -> None:
     """`state` is the checkpoint. Other tasks than translation give their models other input."""
-    translates = type(task) is TranslationTask or getattr(task, "logs_bleu", False)
+    translates = type(task) is TranslationTask or isinstance(task, OurTranslationTask)
     skipped = any(getattr(part, "skip_chance_check", False) for part in (run.task, run.criterion))
     # BASE layers are spread over the ranks, and cannot run in one alone.
     spread = getattr(run.model, "base_layers", None)
     if not translates or skipped or spread:
         return
-    tags, dictionary = getattr(task, "tags", None) or LanguageTags(), task.target_dictionary
+    tags, dictionary = language_tags_of(task) or LanguageTags(), task.target_dictionary
     prompt = Prompt(
         start=dictionary.index(tags.start),
         forced=tuple(map(dictionary.index, tags.forced)),

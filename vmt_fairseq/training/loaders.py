@@ -1,20 +1,7 @@
-"""Starting the data loader's workers seldom, and cheaply."""
+"""Starting the data loader's workers seldom."""
 
-import multiprocessing
-import sys
 from functools import cached_property
 from typing import Any
-
-
-def fork_loader_workers(build: Any, *args: Any, **kwargs: Any) -> None:
-    """A wrapper for the table in `patches`.
-
-    A rank that fairseq has spawned would spawn its loader's workers too, and each would import
-    torch and fairseq anew. Under every other launch they are forked.
-    """
-    if sys.platform == "linux" and multiprocessing.parent_process() is not None:
-        multiprocessing.set_start_method("fork", force=True)
-    build(*args, **kwargs)
 
 
 class LastingWorkersMixin:

@@ -21,6 +21,7 @@ from vmt_fairseq.models.checkpoint import (
     store_in_checkpoints,
 )
 from vmt_fairseq.models.language_tags import LanguageTags
+from vmt_fairseq.protocols import video_features_of
 from vmt_fairseq.training.chance_check import refuse_start_at_chance
 
 logger = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def refuse_task_without_tags(task: Any, *, name: str) -> None:
 
 def _record_features(task: Any, run: Any, stored: dict[str, Any], *, name: str) -> None:
     """A model with weights for the video is bound to one kind of features."""
-    store, trained_on = getattr(task, "video_features", None), stored.get("features")
+    store, trained_on = video_features_of(task), stored.get("features")
     if store is not None:
         FeatureKind.expected(stored, run.model.video_dim).check(store, name=name)
         trained_on = trained_on or FeatureKind.of(store).to_state()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Optional
+from weakref import WeakKeyDictionary
 
 import sacrebleu
 from fairseq import utils
@@ -23,7 +24,7 @@ from vmt_fairseq.data.text.gpt2_bpe import Gpt2Bpe
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for, bleu_tokenizer_for_dictionary
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.metrics import TOKENIZERS
-from vmt_fairseq.models.language_tags import LanguageTags
+from vmt_fairseq.protocols import language_tags_of
 from vmt_fairseq.training.options import check_choice
 
 #: Each needs an extra of sacreBLEU, which has the name of its language.
@@ -66,8 +67,8 @@ class TargetText:
     @classmethod
     def of(cls, task: Any, cfg: TargetTextConfig) -> "TargetText":
         settings, dictionary = compat.task_settings(task), compat.dictionaries(task)[1]
-        tags = getattr(task, "tags", None)
-        hidden = {SYNTHETIC_TAG, *(tags.target_symbols if isinstance(tags, LanguageTags) else ())}
+        tags = language_tags_of(task)
+        hidden = {SYNTHETIC_TAG, *(tags.target_symbols if tags else ())}
         symbols = ["<pad>" if symbol in hidden else symbol for symbol in dictionary.symbols]
         data, lang = prepared_data(task), _target_lang(settings)
         tokenized = data.manifest.tokenized if data else None
@@ -94,6 +95,10 @@ class TargetText:
 
     def with_tokenizer(self, name: str) -> "TargetText":
         return replace(self, bleu_tokenizer=name)
+
+
+#: How each task's criterion joins its tokens, for a stock task's --eval-bleu to do the same.
+TEXT_OF_CRITERION: WeakKeyDictionary[Any, TargetText] = WeakKeyDictionary()
 
 
 def source_text(task: Any) -> Detokenizer | None:

@@ -11,9 +11,10 @@ from fairseq.logging import metrics
 
 from vmt_fairseq import compat
 from vmt_fairseq.evaluation.metrics import METRICS, Metric, MetricSettings
+from vmt_fairseq.protocols import OurTranslationTask
 from vmt_fairseq.training.best_checkpoint import orient_metric
 from vmt_fairseq.training.means import summed
-from vmt_fairseq.training.target_text import TargetText
+from vmt_fairseq.training.target_text import TEXT_OF_CRITERION, TargetText
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Validation:
         joined = settings.eval_bleu_detok != "space" and not settings.eval_tokenized_bleu
         if joined and text.bleu_tokenizer == "none":
             text = text.with_tokenizer("13a")
-        own = getattr(task, "logs_bleu", False)
+        own = isinstance(task, OurTranslationTask)
         chosen = _metrics(text, _wanted(settings) if own else ["bleu"], _describe(search))
         detokenize = tokenizer.decode if tokenizer else str
         return cls("task", text, chosen, detokenize, settings.eval_bleu_print_samples)
@@ -54,8 +55,8 @@ class Validation:
 
         By default the best checkpoint is chosen `by_bleu` or else by the reward, never by the loss.
         """
-        task.target_text = text
-        if getattr(task, "logs_bleu", False):
+        TEXT_OF_CRITERION[task] = text
+        if isinstance(task, OurTranslationTask):
             orient_metric(cfg, default="bleu" if by_bleu else "reward", allow_loss=False)
             return cls("criterion", text, {})
         taken = getattr(compat.task_settings(task), "eval_bleu", False)

@@ -1,4 +1,4 @@
-"""Wrappers, for the table in `patches`, that spare an update its loops over weights and modules.
+"""Wrappers that spare an update its loops over weights and modules.
 
 On a GPU, each turn of such a loop starts a kernel that is over long before Python starts the next.
 """

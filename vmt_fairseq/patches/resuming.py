@@ -1,4 +1,4 @@
-"""Wrappers, for the table in `patches`, that let a killed run go on as if it had not stopped."""
+"""Wrappers that let a killed run go on as if it had not stopped."""
 
 import logging
 import os

@@ -6,7 +6,7 @@ from typing import Any
 
 from fairseq import checkpoint_utils
 
-from vmt_fairseq.training.saving import MidEpoch
+from vmt_fairseq.patches.saving import MidEpoch
 
 logger = logging.getLogger(__name__)
 

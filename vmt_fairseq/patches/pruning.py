@@ -1,4 +1,4 @@
-"""Wrappers, for the table in `patches`, that make --decoder-layers-to-keep and its twin work."""
+"""Wrappers that make --decoder-layers-to-keep and its twin work."""
 
 import re
 from collections.abc import Callable

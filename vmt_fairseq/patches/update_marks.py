@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from vmt_fairseq.protocols import SamplingCriterion
 from vmt_fairseq.rl.randomness import count_visits
 
 
@@ -17,7 +18,7 @@ def mark_batches(
     `visits` has, for each sentence, how often its id has come before in this update, on any
     worker. `update` is this update's number, and `logged` says whether the log prints it.
     """
-    if getattr(trainer.get_criterion(), "wants_update_marks", False):
+    if isinstance(trainer.get_criterion(), SamplingCriterion):
         parts = [_parts(sample) for sample in samples]
         ids = [[part["id"].tolist() for part in each] for each in parts]
         rank, everyones = trainer.data_parallel_rank, [ids] * trainer.data_parallel_world_size
@@ -45,8 +46,8 @@ def note_valid_subset(
 ) -> Any:
     """Wraps `Trainer.get_valid_iterator`, which fairseq calls before it validates on a split."""
     criterion = trainer.get_criterion()
-    if getattr(criterion, "wants_update_marks", False):
-        criterion.valid_subset = subset
+    if isinstance(criterion, SamplingCriterion):
+        criterion.begin_validation(subset)
     return get_iterator(trainer, subset, *args, **kwargs)
 
 

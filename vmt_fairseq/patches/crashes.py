@@ -1,4 +1,4 @@
-"""Wrappers, for the table in `patches`, around parts of fairseq that crash."""
+"""Wrappers around parts of fairseq that crash."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Quicker forms of what every training spends time on. The table of patches installs them."""
+"""Quicker forms of what every training spends time on."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Wrappers, for the table in `patches`, that concern how fairseq's commands start and fail."""
+"""Wrappers that concern how fairseq's commands start and fail."""
 
 import sys
 from typing import Any

@@ -1,13 +1,15 @@
-"""Wrappers, for the table in `patches`, that make several processes into one training.
+"""Wrappers that make several processes into one training.
 
 fairseq guesses the launcher from the environment, and each of its two builds guesses wrongly
 in its own way: it waits for processes that nobody starts, or lets each train a separate copy.
 """
 
+import multiprocessing
 import os
 import shutil
 import socket
 import subprocess
+import sys
 from typing import Any
 
 import torch
@@ -132,3 +134,14 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def fork_loader_workers(build: Any, *args: Any, **kwargs: Any) -> None:
+    """Wraps `Trainer.__init__`.
+
+    A rank that fairseq has spawned would spawn its loader's workers too, and each would import
+    torch and fairseq anew. Under every other launch they are forked.
+    """
+    if sys.platform == "linux" and multiprocessing.parent_process() is not None:
+        multiprocessing.set_start_method("fork", force=True)
+    build(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Wrappers, for the table in `patches`, that concern how batches are made, read and counted."""
+"""Wrappers that concern how batches are made, read and counted."""
 
 import atexit
 import functools

@@ -1,4 +1,4 @@
-"""A wrapper, for the table in `patches`, that makes --amp take steps of the right size."""
+"""A wrapper that makes --amp take steps of the right size."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Wrappers, for the table in `patches`, that make fairseq's own BLEU scores sound."""
+"""Wrappers that make fairseq's own BLEU scores sound."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -8,7 +8,13 @@ from weakref import WeakValueDictionary
 import sacrebleu
 
 from vmt_fairseq import compat
-from vmt_fairseq.training.target_text import TargetText, TargetTextConfig, prepared_data
+from vmt_fairseq.protocols import OurTranslationTask
+from vmt_fairseq.training.target_text import (
+    TEXT_OF_CRITERION,
+    TargetText,
+    TargetTextConfig,
+    prepared_data,
+)
 from vmt_fairseq.training.validation import Validation, best_tokens
 
 #: fairseq builds a scorer from the target dictionary alone, so this leads from its id to the task.
@@ -17,10 +23,10 @@ _TASKS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 def _known_text(task: Any) -> TargetText | None:
     """How the task's tokens become text, if our task, criterion or data says so."""
-    if text := getattr(task, "target_text", None):
+    if text := TEXT_OF_CRITERION.get(task):
         return text
     settings = compat.task_settings(task)
-    if getattr(task, "logs_bleu", False):
+    if isinstance(task, OurTranslationTask):
         return TargetText.of(task, settings)
     return TargetText.of(task, TargetTextConfig()) if prepared_data(task) else None
 
