@@ -118,9 +118,11 @@ stages:
       aligned_text: ${aligned_text}
 
   transformer: fairseq-train ${filtered} ${translation} ${training} ${xe} --seed ${seed}
+  # Its best checkpoint is chosen by BLEU, as the other systems' are, and not by its reward.
   visual: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${baseline} ${visual_reward} --matcher-path ${trained_matcher} ${video}
+    --best-checkpoint-metric bleu
   bleu: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${baseline} ${text_rewards}
