@@ -16,6 +16,7 @@ def main():
     for required in ("--start", "--matcher", "--features", "--out"):
         parser.add_argument(required, required=True)
     parser.add_argument("--kl-weight", type=float, default=0)
+    parser.add_argument("--lr", type=float, default=1e-4)
     parser.add_argument("--splits", nargs="+", default=["valid"])
     args = parser.parse_args()
     tuned = vmt.finetune(
@@ -24,6 +25,7 @@ def main():
         out=args.out,
         rewards={"matcher": 1},
         kl_weight=args.kl_weight,
+        lr=args.lr,
         matcher_path=args.matcher,
         video_features=args.features,
         missing_videos="drop",
@@ -33,7 +35,10 @@ def main():
     for split in args.splits:
         before, after = (each.translate(each.split(split)) for each in (start, tuned))
         references, tokenizer = start.data.references(split), start.data.manifest.bleu_tokenizer
-        print(split, vmt.score(after, references, tokenize=tokenizer, baseline=before))
+        score = vmt.score(after, references, tokenize=tokenizer, baseline=before)
+        low, high = score.bleu_gain_interval
+        gain = f"{score.bleu - score.baseline_bleu:+.2f} [{low:+.2f}, {high:+.2f}]"
+        print(f"{split}: BLEU {score.bleu:.2f}, {gain} on the start")
 
 
 if __name__ == "__main__":
