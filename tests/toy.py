@@ -1,5 +1,7 @@
 """A synthetic corpus with videos, and helpers for training tiny models on it."""
 
+import copy
+import functools
 import itertools
 import json
 import re
@@ -86,17 +88,30 @@ def weights(path):
     return found
 
 
-def build(data, *options):
-    """Task, model and criterion, made in this process the way fairseq-train makes them."""
-    from fairseq import options as fairseq_options
-    from fairseq import tasks
+def training_config(*argv):
+    """fairseq takes half a second to make one, so each is remembered."""
+    words = tuple(map(str, argv))
+    # What a checkpoint holds may change from one call to the next.
+    make = _config.__wrapped__ if "--finetune-from-model" in words else _config
+    return copy.deepcopy(make(words))
+
+
+@functools.cache
+def _config(words):
+    from fairseq import options
     from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
     import vmt_fairseq.plugin  # noqa: F401
 
-    argv = [str(word) for word in (data, "--save-dir", data / "unused", *QUICK, *options)]
-    args = fairseq_options.parse_args_and_arch(fairseq_options.get_training_parser(), argv)
-    cfg = convert_namespace_to_omegaconf(args)
+    args = options.parse_args_and_arch(options.get_training_parser(), list(words))
+    return convert_namespace_to_omegaconf(args)
+
+
+def build(data, *options):
+    """Task, model and criterion, made in this process the way fairseq-train makes them."""
+    from fairseq import tasks
+
+    cfg = training_config(data, "--save-dir", data / "unused", *QUICK, *options)
     torch.manual_seed(0)
     task = tasks.setup_task(cfg.task)
     return task, task.build_model(cfg.model), task.build_criterion(cfg.criterion)

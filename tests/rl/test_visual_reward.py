@@ -16,13 +16,16 @@ SCST += ["--criterion", "multimodal_scst"]
 
 
 def cosines_of_references(data, features, matcher, *options):
-    """The criterion's visual reward for each reference, in the order of the data."""
+    """The criterion's whole reward and its cosine for each reference, in the order of the data."""
     argv = [*SCST, "--video-features", features, "--matcher-path", matcher, *options]
     task, _, criterion = toy.build(data, *argv)
     sample = toy.batch(task, range(8))
     batch = criterion._read(sample)
-    scores = criterion._score(list(enumerate(batch.references)), batch, sample)
-    by_id = dict(zip(sample["id"].tolist(), scores.values(), strict=True))
+    rewarded = criterion._rewarded(batch.references[:, None], batch, sample, "train")
+    scores = zip(
+        rewarded.rewards[:, 0].tolist(), rewarded.parts["matcher"][:, 0].tolist(), strict=True
+    )
+    by_id = dict(zip(batch.ids, scores, strict=True))
     return [by_id[index] for index in range(8)]
 
 
@@ -43,7 +46,7 @@ def test_reward_is_cosine_plus_twice_bleu_whatever_the_vocabulary(
 def test_pair_without_video_gets_the_text_reward_alone(toy_data, toy_matcher, tmp_path):
     features = toy.write_features(tmp_path / "f.h5", without={"train3"})
     scores = cosines_of_references(toy_data, features, toy_matcher, "--missing-videos", "keep")
-    assert [index for index, (_, parts) in enumerate(scores) if parts["matcher"] is None] == [3]
+    assert [index for index, (_, cosine) in enumerate(scores) if np.isnan(cosine)] == [3]
     assert scores[3][0] == pytest.approx(2)
 
 

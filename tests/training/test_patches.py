@@ -72,8 +72,7 @@ def fresh_program():
 
 
 def test_each_row_names_its_test():
-    here = Path(__file__)
-    files = [*here.parent.glob("test_*.py"), *here.parent.glob("../gpu/test_*.py")]
+    files = Path(__file__).parents[1].rglob("test_*.py")
     tests = {name for file in files for name in re.findall(r"def (test_\w+)", file.read_text())}
     assert not {patch.test for patch in table.PATCHES} - tests
 

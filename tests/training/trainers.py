@@ -19,7 +19,7 @@ def configuration(parser, *argv):
 
 def trainer_for(data, *more):
     argv = [data, "--save-dir", data / "unused", *TRANSLATION, "--optimizer", "sgd", *more]
-    cfg = configuration(options.get_training_parser(), *argv)
+    cfg = toy.training_config(*argv, *toy.QUICK)
     torch.manual_seed(0)
     task = tasks.setup_task(cfg.task)
     return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))

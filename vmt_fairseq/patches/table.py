@@ -50,7 +50,7 @@ class Patch:
     occasion: Occasion
     #: What happens without it.
     reason: str
-    #: Its test, in tests/training or tests/gpu.
+    #: The name of its test.
     test: str
 
     def install(self) -> None:
