@@ -48,7 +48,7 @@ def commands(case, args, scratch):
     usual = ["--criterion", "usual_scst", "--lengths", json.dumps(lengths)]
     arms = {
         "cross-entropy, fairseq alone": [*FAIRSEQ_ALONE, *common, *CROSS_ENTROPY],
-        "cross-entropy": [*WITH_PLUGIN, *common, *CROSS_ENTROPY],
+        "cross-entropy": [*WITH_PLUGIN, *common, "--task", "video_translation", *CROSS_ENTROPY],
         "SCST, the usual way": [*FAIRSEQ_ALONE, *common, *usual],
         "SCST": [*WITH_PLUGIN, *common, *ours, "--visual-weight", 0],
     }
