@@ -8,7 +8,7 @@ PYTHON311 ?= python3.11
 PYTHON312 ?= python3.12
 BIN := .venv/bin
 EXTRAS := video,pretrained,bpe,ctranslate2,probes,test
-PYTEST := pytest -n auto --maxprocesses 4 --dist loadfile
+PYTEST := pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo test lint test-3.12 test-lowest test-meta test-install test-slurm check-gpu
 

@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 # The models here are tiny: more threads only make parallel tests fight for the cores.
@@ -12,6 +13,14 @@ from tests.recipe.workspace import workspace  # noqa: F401  (a fixture of the re
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+FEW_BUT_SLOW = ("test_demo.py", "test_examples.py", "test_check_gpu.py", "test_end_to_end.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that no worker is left to run one alone at the end."""
+    counts = Counter(item.path for item in items)
+    items.sort(key=lambda x: (x.path.name not in FEW_BUT_SLOW, -counts[x.path], x.path))
 
 
 @pytest.fixture(scope="session")

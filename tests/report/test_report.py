@@ -31,13 +31,20 @@ START = ["一只猫在跑。", "一个男人在弹吉他。", "两个孩子在�
 TUNED = ["一只狗在草地上跑。", "一个女人在唱歌。", "两个孩子在玩。", f"猫{HOSTILE}"]
 
 TUNE = """
-import os, shutil, sys
+import json, os, shutil, sys
 shutil.copy(sys.argv[1], sys.argv[-1] + "/best")
 print("warning:", open("hostile", encoding="utf-8").read())
 print("t | INFO | vmt_fairseq.training | validation bleu: beam 4; subwords none")
 print("t | INFO | valid | epoch 001 | valid on 'valid' subset | bleu 50 | num_updates 0")
 for n in (1, 2):
     print(f"t | INFO | train | epoch 001 | gate 0.{n} | reward_mine {n} | num_updates {n}")
+with open(sys.argv[-1] + "/samples.jsonl", "w") as file:
+    for update in (10, 20, 30):
+        text, rewards = open("hostile", encoding="utf-8").read(), {"mine": update, "other": None}
+        sample = {"format_version": 1, "update": update, "number": 0, "source": text}
+        sample["translations"] = [{"kind": "greedy", "text": text, "rewards": rewards}]
+        print(json.dumps(sample | {"reference": None}), file=file)
+    file.write('{"cut short by a ki')
 sys.exit(os.path.exists("fail-" + os.path.basename(sys.argv[-1])))
 """
 
@@ -105,6 +112,7 @@ def test_a_run_ends_with_its_report(tuning):
     assert "tuned {} ± 0.00 {:.2f} to {:.2f}".format(bleu(TUNED), *tuned["bleu_interval"]) in text
     for part in ("my run finished", "Gate", "Reward “mine”", "1 lower, 1 equal, 2 higher"):
         assert part in text
+    assert "Update 10" in text and "mine 30" in text and "Update 20" not in text
     assert "Validation BLEU, beam 4" in text and "tune: 50 at update 0" in text
     assert f"sacrebleu {sacrebleu.__version__}" in text and "not finished" not in text
 
