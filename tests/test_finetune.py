@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,10 @@ from tests.commands import run
 from tests.training.trainers import SCST, TRANSLATION, trainer_for
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.writing import write_data
+from vmt_fairseq.finetuning.settings_file import check_and_store_settings
 from vmt_fairseq.models.checkpoint import load_checkpoint
 from vmt_fairseq.rl import Reward, register_reward
-from vmt_fairseq.rl.rewards import registered_for_now
+from vmt_fairseq.rl.rewards import own_definitions, registered_for_now
 from vmt_fairseq.rl.sample_file import read_samples
 
 QUICK = {"cpu": True, "batch_size": 48, "eval_bleu_args": {"beam": 1}, "validate_interval": 100}
@@ -102,6 +104,25 @@ def test_a_function_reward_resumes_exactly_and_each_call_starts_afresh(
 def test_bad_calls_are_refused(toy_data, toy_translator, tmp_path, arguments, message):
     with pytest.raises(vmt.InputError, match=message):
         vmt.finetune(toy_translator, data=toy_data, out=tmp_path, cpu=True, **arguments)
+
+
+def within(hypotheses, limit):
+    return [len(text) <= limit for text in hypotheses]
+
+
+def test_other_data_or_another_argument_of_a_reward_is_not_resumed(toy_data, punctuated, tmp_path):
+    def check(data, limit):
+        with registered_for_now(partial(within, limit=limit)) as name:
+            definitions = own_definitions([name, "bleu", "chrf"])
+            assert list(definitions) == [name]
+            check_and_store_settings(tmp_path, data, {}, {name: 1}, definitions)
+
+    check(toy_data, 10)
+    (tmp_path / "checkpoint_last.pt").touch()
+    check(toy_data, 10)
+    for arguments, message in (((punctuated, 10), "in data"), ((toy_data, 11), "in the code of")):
+        with pytest.raises(vmt.InputError, match=message):
+            check(*arguments)
 
 
 @pytest.fixture(scope="module")

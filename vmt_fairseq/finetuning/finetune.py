@@ -13,7 +13,7 @@ from vmt_fairseq.finetuning.in_process import configuration, train
 from vmt_fairseq.finetuning.settings_file import check_and_store_settings
 from vmt_fairseq.inference.loading import checkpoint_at
 from vmt_fairseq.inference.translator import Translator
-from vmt_fairseq.rl.rewards import registered_for_now
+from vmt_fairseq.rl.rewards import own_definitions, registered_for_now
 
 AnyPath = str | os.PathLike[str]
 #: A registered reward's name, a function, or a subclass of `Reward`.
@@ -40,7 +40,6 @@ DEFAULTS: Mapping[str, Any] = {
     "log_interval": 20,
     "log_format": "json",
     "num_workers": 0,
-    "distributed_world_size": 1,
     "user_dir": "vmt_fairseq",
 }
 _SET_BY_ARGUMENTS = {
@@ -92,7 +91,9 @@ def finetune(
         if len(set(names)) < len(names):
             raise InputError(f"rewards= has one reward twice, among {', '.join(names)}.")
         weights = dict(zip(names, map(float, rewards.values()), strict=True))
-        options = {**DEFAULTS, "kl_weight": kl_weight, **options}
+        # One worker, unless torchrun has started several.
+        launched = {"distributed_world_size": int(os.environ.get("WORLD_SIZE", 1))}
+        options = {**DEFAULTS, **launched, "kl_weight": kl_weight, **options}
         paths = {"finetune_from_model": checkpoint, "save_dir": folder}
         cfg = configuration(prepared.folder, options | paths | _reward_options(weights))
         functions = {name: x for name, x in zip(names, rewards, strict=True) if callable(x)}
@@ -103,7 +104,7 @@ def finetune(
                 "reach the workers that several GPUs need. Put the call in a script and start that "
                 "with torchrun, or train on one GPU."
             )
-        check_and_store_settings(folder, options, weights, functions)
+        check_and_store_settings(folder, prepared.folder, options, weights, own_definitions(names))
         train(cfg, folder / "train.log")
 
     best, last = (

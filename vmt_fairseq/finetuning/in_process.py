@@ -139,14 +139,15 @@ def _as_a_new_process() -> Iterator[None]:
 
     forget()
     wandb = progress_bar.wandb
-    callers_run = wandb and wandb.run
+    # Without W&B, a folder of its logs beside the program is imported in its place.
+    callers_run = getattr(wandb, "run", None)
     try:
         with mock.patch.object(graphs.GRAPHS, "enabled", graphs.GRAPHS.enabled):
             yield
     finally:
         forget()
         # W&B would drop the next call's figures, whose steps begin again.
-        if wandb and wandb.run and not callers_run:
+        if getattr(wandb, "run", None) and not callers_run:
             wandb.finish()
 
 

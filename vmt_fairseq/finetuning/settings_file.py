@@ -8,12 +8,13 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.files import read_text, write_lines
+from vmt_fairseq.files import file_digest, read_text, write_lines
 
 SETTINGS_FILE = "finetune.json"
 _FORMAT_VERSION = 1
@@ -26,6 +27,7 @@ _FREE = re.compile(
 
 def check_and_store_settings(
     folder: Path,
+    data: Path,
     options: Mapping[str, Any],
     weights: Mapping[str, float],
     functions: Mapping[str, Callable[..., Any]],
@@ -35,6 +37,8 @@ def check_and_store_settings(
     }
     settings |= {f"the weight of {name}": str(weight) for name, weight in weights.items()}
     settings |= {f"the code of {name}": _source(each) for name, each in functions.items()}
+    pairs = (path for split in ("train", "valid") for path in sorted(data.glob(f"{split}*.bin")))
+    settings["data"] = " ".join(map(file_digest, pairs))
     path = folder / SETTINGS_FILE
     if path.is_file() and any(folder.glob("checkpoint*.pt")):
         stored = json.loads(read_text(path))
@@ -53,6 +57,13 @@ def check_and_store_settings(
 
 def _source(function: Callable[..., Any]) -> str:
     """What a function says. The values that it reads from outside are not covered."""
+    if isinstance(function, partial):
+        given = [*enumerate(function.args), *sorted(function.keywords.items())]
+        # Other objects print their address, which differs from one process to the next.
+        plain = [(name, x) for name, x in given if isinstance(x, str | int | float)]
+        return f"{_source(function.func)} {plain}"
+    if not (inspect.isroutine(function) or inspect.isclass(function)):
+        return _source(type(function))
     # Of a lambda, `getsource` gives the whole lines, which may hold `max_update` too.
     if getattr(function, "__name__", None) != "<lambda>":
         with suppress(OSError, TypeError):

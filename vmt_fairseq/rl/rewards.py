@@ -138,6 +138,12 @@ def registered_for_now(definition: Callable[..., Any]) -> Iterator[str]:
         del _REGISTRY[name], _DEFINITIONS[name]
 
 
+def own_definitions(names: Iterable[str]) -> dict[str, Any]:
+    """The functions and classes behind those of `names` that a user has registered."""
+    known = {name: _DEFINITIONS[name] for name in names if name in _DEFINITIONS}
+    return {n: x for n, x in known.items() if not str(_origin(x)[0]).startswith("vmt_fairseq.")}
+
+
 def _origin(definition: Any) -> tuple[Any, ...]:
     return getattr(definition, "__module__", None), getattr(definition, "__qualname__", None)
 

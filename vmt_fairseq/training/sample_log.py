@@ -45,7 +45,7 @@ class SampleLog:
             # TensorBoard reads Markdown, in which indented lines stay as they are.
             board.add_text("samples", "\n".join(f"    {line}" for line in lines), update)
             board.flush()
-        if self._run.common.wandb_project and wandb is not None and wandb.run is not None:
+        if self._run.common.wandb_project and getattr(wandb, "run", None):
             names = list(records[0]["translations"][0]["rewards"])
             table = [
                 [record["source"], record["reference"], each["kind"], each["text"]]
