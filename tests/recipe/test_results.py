@@ -17,6 +17,7 @@ from vmt_fairseq.evaluation.significance import Bootstrap, Resampled
 from vmt_fairseq.files import read_lines, write_lines
 from vmt_fairseq.recipe import process, runner, scoring
 from vmt_fairseq.recipe.stored import read_results
+from vmt_fairseq.report.writing import render
 
 _chance = random.Random(0)
 REFERENCE = [" ".join(_chance.choices("abcdefghijklmnop", k=9)) for _ in range(40)]
@@ -190,6 +191,25 @@ def test_a_named_output_follows_the_last_run_and_replaces_no_file_of_the_user(sc
     final.write_text("mine")
     assert "final.pt is in the way" in scored.refused()
     assert final.read_text() == "mine"
+
+
+def test_an_output_that_is_worse_than_its_control_is_named_everywhere(scored):
+    scored.run("--json")
+    assert json.loads(scored.capsys.readouterr().out)["worse_outputs"] == []
+    # The mean of the two seeds is still above the start, but final.pt is the first seed's.
+    write_lines(scored.folder / "model2", spoilt(0.5, 2))
+    scored.run("seeds=2,1")
+    bleu = BLEU(tokenize="none")
+    ours, start = (bleu.corpus_score(spoilt(*of), [REFERENCE]).score for of in [(0.5, 2), (0.4, 0)])
+    said = (
+        "The model of final.pt (tuned, seed 2) is worse than start on the validation split: "
+        f"it scores {ours:.2f} BLEU, against {start:.2f}."
+    )
+    assert scored.capsys.readouterr().out.splitlines()[-1] == said
+    results = json.loads((scored.out / "results.json").read_text())
+    assert results["worse_outputs"] == [said]
+    assert results["systems"]["tuned"]["valid"]["controls"]["start"]["bleu_gain"] > 0
+    assert all(said in render(scored.out, form) for form in ("html", "latex", "csv"))
 
 
 def test_a_split_that_cannot_be_scored_is_refused_before_the_first_stage(scored):

@@ -107,6 +107,24 @@ def test_a_failed_stage_is_not_finished_and_leaves_no_old_results(workspace):
     assert workspace.run("second=2") == ["b.seed1", "c"]
 
 
+@pytest.mark.parametrize(
+    "prefix", ["vmt-fairseq: error", "0: vmt: error", "vmt_fairseq.errors.InputError"]
+)
+def test_a_stages_own_message_is_shown_whatever_its_launcher_adds(workspace, monkeypatch, prefix):
+    monkeypatch.setattr(runner, "check_commands", lambda *_: {})
+    saves = 'for to; do :; done; touch "$to/checkpoint_last.pt"'
+    Path("launch.sh").write_text(f"{saves}; echo '{prefix}: it runs away.'; seq 50; exit 1")
+    workspace.write("""
+        format_version: 1
+        settings: {launcher: sh launch.sh}
+        stages: {train: fairseq-train data}
+    """)
+    assert "stage train stopped: it runs away.\n" in workspace.refused()
+    # The resumed training writes to the same log, and fails for another reason.
+    Path("launch.sh").write_text("echo no memory; exit 1")
+    assert "runs away" not in (message := workspace.refused()) and "no memory" in message
+
+
 def test_a_stage_that_omits_an_output_fails(workspace):
     workspace.write(Path("recipe.yaml").read_text().replace("${stage.a}/out", "${stage.a}/best"))
     assert "stage a did not write" in workspace.refused()

@@ -111,3 +111,5 @@ def _run(args: argparse.Namespace) -> None:
     for name in [RESULTS, *results.outputs, REPORT]:
         if (out / name).exists():
             print(f"Wrote {args.out / name}")
+    for sentence in results.worse_outputs:
+        print(sentence)

@@ -12,8 +12,9 @@ from vmt_fairseq.recipe.references import Resolver, Scope, as_list, to_words
 from vmt_fairseq.recipe.source import MEASUREMENTS, Recipe, check_keys, is_on
 from vmt_fairseq.recipe.stage import HERE, File, Stage, Word
 
+SUBMISSIONS = "submissions"
 #: Names in a run's folder that the runner uses itself.
-TAKEN = ("translate", "submit", "submissions", "superseded", RESULTS, REPORT)
+TAKEN = ("translate", "submit", SUBMISSIONS, "superseded", RESULTS, REPORT)
 JSON_OUTPUT = "result.json"
 _SYSTEM_KEYS = ("model", "decode", "controls", "submission", "outputs")
 _EVALUATE_KEYS = ("data", "splits", "decode", "video_features", "metrics")
@@ -166,7 +167,7 @@ def _add_system(
         split = _check_name(str(submitted), recipe)
         plan.submitted_splits.add(split)
         file = translate("submit", split, first.seed, "submission", "/submission.json")
-        system.outputs[f"submissions/{name}.json"] = file
+        system.outputs[f"{SUBMISSIONS}/{name}.json"] = file
     outputs = _group(resolver.value(written.get("outputs"), first), f"{place}: `outputs`")
     for output, value in outputs.items():
         _check_name(output, recipe, (*TAKEN, *recipe.stages, *plan.outputs))

@@ -23,6 +23,12 @@ _PR_SET_PDEATHSIG = 1
 # As `vmt` prints a warning, and as fairseq-train prints one of ours or of its own tasks.
 _WARNING = re.compile(r"(?:^warning: |\| WARNING \| (?:vmt_fairseq|fairseq\.tasks)\S* \| )(.*)")
 _MAX_WARNINGS = 20
+# An InputError, as our commands print it and as it ends the traceback of a spawned worker.
+_REFUSAL = re.compile(
+    r"(?:\bvmt(?:-fairseq)?: error|vmt_fairseq\.errors\.InputError): (.+(?:\n  .+)*)"
+)
+#: A launcher such as torchrun adds a long report of its own after a worker's last words.
+_ENDING_BYTES = 200_000
 _DEVICES = re.compile(rb"\| fairseq_cli\.train \| training on (\d+) devices")
 
 
@@ -85,7 +91,7 @@ class StageProcess:
         write_lines(folder / COMMAND, [shlex.join(command)])
         result = folder / JSON_OUTPUT if prints_json else self.log
         with open(self.log, "ab") as stderr, open(result, "ab") as stdout:
-            self._read_up_to = stderr.tell()
+            self._log_start = self._read_up_to = stderr.tell()
             self.process = start(command, stdout, stderr, lock, environment(jobs))
         self._started = time.monotonic()
         self.reported_at = 0.0
@@ -98,6 +104,13 @@ class StageProcess:
         """The numbers of GPUs that a training has announced since the last call."""
         numbers, self._read_up_to = logged_gpus(self.log, self._read_up_to)
         return numbers
+
+    def refusal(self) -> str | None:
+        """The message of the InputError that ended this attempt, if one did."""
+        with open(self.log, "rb") as log:
+            log.seek(max(self._log_start, self.log.stat().st_size - _ENDING_BYTES))
+            found = _REFUSAL.search(log.read().decode(errors="replace"))
+        return found[1] if found else None
 
     def stop(self) -> None:
         self.process.terminate()

@@ -244,6 +244,8 @@ class Results:
     #: These two are by stage.
     warnings: dict[str, list[str]]
     gpus: dict[str, list[int]]
+    #: A sentence for each handed-out model that validates worse than its first control.
+    worse_outputs: list[str] = field(default_factory=list)
     #: Whether they were stored by a release whose test of significance was too lenient.
     outdated: bool = False
 

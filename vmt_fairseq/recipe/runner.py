@@ -23,6 +23,7 @@ from vmt_fairseq.recipe.scoring import plan_scoring, read_measurements, score_sp
 from vmt_fairseq.recipe.stage import Stage
 from vmt_fairseq.recipe.sweep import Sweep
 from vmt_fairseq.recipe.watching import Identity, files_at
+from vmt_fairseq.recipe.worse_outputs import worse_outputs
 
 logger = logging.getLogger(__name__)
 
@@ -141,16 +142,18 @@ class _Runner:
         for probe in awareness.values():
             for measure in probe["measures"].values():
                 measure.pop("differences", None)
+        splits = score_splits(scoring, self.progress.facts, out)
         return Results(
             vmt_version=__version__,
             recipe=self.progress.recipe,
             overrides=self.progress.overrides,
-            splits=score_splits(scoring, self.progress.facts, out),
+            splits=splits,
             recall=read_measurements(scoring.recall, out),
             awareness=awareness,
             outputs=list(self.plan.outputs),
             warnings=self.warnings,
             gpus={name: gpus for name, gpus in self.folder.gpus().items() if name in self.finished},
+            worse_outputs=worse_outputs(self.plan.systems, splits),
         )
 
     def _start(self, stage: Stage) -> None:
@@ -209,6 +212,8 @@ class _Runner:
         if job.process.returncode or self._missing(stage):
             self.progress.failed_stage = stage.name
         if job.process.returncode:
+            if refusal := job.refusal():
+                raise InputError(f"stage {stage.name} stopped: {refusal}\nIts log is {job.log}.")
             ending = "\n  ".join(last_lines(job.log, 8))
             raise InputError(
                 f"stage {stage.name} failed with status {job.process.returncode}. "

@@ -31,7 +31,8 @@ def _splits(run: Run) -> list[SplitScores]:
 
 def _notes(run: Run, split: SplitScores) -> list[str]:
     unfinished = None if run.state is State.FINISHED else "The run is not finished."
-    notes = [run.progress.note, unfinished, *split.cautions, gpu_caution(run.gpus)]
+    worse = run.results.worse_outputs if run.results else []
+    notes = [run.progress.note, unfinished, *worse, *split.cautions, gpu_caution(run.gpus)]
     return [note for note in notes if note]
 
 
