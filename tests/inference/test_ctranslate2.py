@@ -24,7 +24,7 @@ WITHOUT_TORCH = """
 import sys
 from vmt_fairseq.cli.main import main
 assert main(sys.argv[1:]) == 0
-assert not {"torch", "fairseq"} & sys.modules.keys()
+assert not {"torch", "fairseq", "webvtt"} & sys.modules.keys()
 """
 SOURCES = ["red dog runs", "black horse sleeps today", "cat"]
 TARGETS = ["rot Hund läuft", "schwarz Pferd", "Katze frisst sehr viel"]

@@ -129,6 +129,14 @@ def test_a_sentence_over_two_cues_is_translated_once_unless_lines_are_kept(
     assert translations("--keep-lines")[0] == "JOSÉ: 大狗"
 
 
+def test_a_warning_names_the_cue_and_not_the_sentence(data, forward, tmp_path, caplog):
+    path = tmp_path / "film.srt"
+    path.write_text("41\n0:0:1,0 --> 0:0:2,0\n♪\n\n42\n0:0:3,0 --> 0:0:5,0\nbig dog runs today.\n")
+    limit = "--max-len-a 0 --max-len-b 2"
+    assert main(f"translate {data} --path {forward} --input {path} {limit}".split()) == 0
+    assert "(--max-len-a, --max-len-b), on cues 42" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -51,6 +51,7 @@ def write_ctranslate2(
     settings = {
         "format_version": FORMAT_VERSION,
         "max_positions": loaded.max_positions,
+        "quantization": quantization,
         TAGS_KEY: loaded.tags.to_state(),
     }
     write_lines(folder / SETTINGS, [json.dumps(settings, indent=2)])

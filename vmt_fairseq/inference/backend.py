@@ -58,7 +58,8 @@ class Backend(ABC):
         self.source, self.target = (each.extended(tags.added) for each in vocabularies.values())
         self.decode = self.target.detokenizer(hidden={SYNTHETIC_TAG, *tags.target_symbols})
         #: The most tokens that the model reads, and that it writes after its forced ones.
-        self.source_room, self.target_room = max_positions[0], max_positions[1] - len(tags.forced)
+        self.max_source_length = max_positions[0]
+        self.max_target_length = max_positions[1] - len(tags.forced)
         #: BART learnt from whole documents, and a summary of each sentence would be of no use.
         self.reads_documents = self.source.scheme == Gpt2Bpe.scheme
 
@@ -85,17 +86,17 @@ class Backend(ABC):
         return self._framed_sources(self.source.encode_all(lines))
 
     def stored_sources(self, split: str) -> list[list[int]]:
-        """A split as `fairseq-generate` reads it. A lab's subwords may split its text otherwise."""
+        """A split's stored tokens, which may differ from what its text would be split into now."""
         return self._framed_sources(self._stored(split))
 
     def truncated(self, source: list[int]) -> list[int]:
         """As much of a source's start as the model can read, with the tags that close it."""
         closing = len(self.tags.after_source)
-        return source[: min(len(source), self.source_room) - closing] + source[-closing:]
+        return source[: min(len(source), self.max_source_length) - closing] + source[-closing:]
 
     @cached_property
     def longest_training_source(self) -> int:
-        """In tokens with any tags, or 0 without training data."""
+        """Its length in tokens, language tags included, or 0 without training data."""
         train = self._data.manifest.splits.get("train")
         if train is None or not train.pairs:
             return 0

@@ -68,7 +68,7 @@ class TranslatorCheckpoint:
             )
         if not all(key in self.weights for key in _EMBEDDINGS):
             raise InputError(f"{path} is not a text translator: it lacks an encoder or a decoder.")
-        #: None for a side that training was not told with -s or -t.
+        #: The source and the target language. Each is None if training had no -s or -t for it.
         self.langs = self.task.get("source_lang"), self.task.get("target_lang")
         self.is_multilingual = bool(trained_directions(self.task))
         self.dictionary_sizes = [len(self.weights[key]) for key in _EMBEDDINGS]
@@ -87,7 +87,7 @@ class TranslatorCheckpoint:
             self._read_bart_as_transformer()
 
     def _read_bart_as_transformer(self) -> None:
-        """Without its classification heads it is one, which the engine can then compute."""
+        """BART without its classification heads is a Transformer, which the engine computes."""
         complete = Namespace(**self.settings)
         models.ARCH_CONFIG_REGISTRY[self.arch](complete)
         self.arch = "transformer"
@@ -104,7 +104,7 @@ class TranslatorCheckpoint:
         return self.ours.get("dictionaries", {})
 
     def sides(self, dictionaries: Mapping[str, Dictionary]) -> Sides:
-        """Which way the model translates between the two languages: in their order, if it fits."""
+        """The model's direction. The order of `dictionaries` is tried first, then the reverse."""
         first, second = dictionaries
         named = [way for way in ((first, second), (second, first)) if self.may_translate(way)]
         if not named:
@@ -183,7 +183,7 @@ class _NoRandomWeights(TorchFunctionMode):
 
 
 def save_checkpoint(path: Path, state: Mapping[str, Any], history: Mapping[str, Any]) -> None:
-    """Write `state`, which has `cfg` and `model`, with the least else that fairseq needs."""
+    """Write `state`, which has `cfg` and `model`, and the training state that fairseq demands."""
     training = {
         "args": None,
         "optimizer_history": [{**history, "lr_scheduler_state": {}}],

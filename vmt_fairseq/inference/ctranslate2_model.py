@@ -25,8 +25,9 @@ FORMAT_VERSION = 1
 #: What CTranslate2's own files do not say about the model.
 SETTINGS = "vmt.json"
 WEIGHTS = "model.bin"
-#: On a CPU, a larger batch no longer fits the cache, and leaves the workers unevenly busy.
-_CPU_BATCH_SIZE, _GPU_BATCH_SIZE = 32, 128
+#: Sentences in a batch on a CPU, by quantization. Smaller and larger batches were both slower.
+_CPU_BATCH_SIZES = {None: 64, "int8": 32}
+_GPU_BATCH_SIZE = 128
 _MAX_TOKENS = 4096
 #: A beam that is wider than this gets fewer sentences in a batch, so that memory stays the same.
 _USUAL_BEAM = 8
@@ -49,7 +50,7 @@ def ctranslate2_folder(path: Path) -> Path | None:
 
 
 def adds_end_mark(tags: LanguageTags) -> bool:
-    """CTranslate2 knows one end mark. It closes each source with it, if that is the right one."""
+    """Whether CTranslate2 can append the source's end token. It has one token for both sides."""
     return tags.after_source[-1] == tags.after_target[-1]
 
 
@@ -59,7 +60,8 @@ class CTranslate2Model(Backend):
     def __init__(self, data: PreparedData, folder: Path, *, cpu: bool = False) -> None:
         self._folder, self._library = folder, import_ctranslate2()
         self.on_gpu = not cpu and self._library.get_cuda_device_count() > 0
-        tags, max_positions = _read_settings(folder / SETTINGS)
+        tags, max_positions, cpu_batch_size = _read_settings(folder / SETTINGS)
+        self._batch_size = _GPU_BATCH_SIZE if self.on_gpu else cpu_batch_size
         export = PreparedData(folder)
         if set(export.langs) != set(data.langs):
             raise InputError(
@@ -97,7 +99,8 @@ class CTranslate2Model(Backend):
             rows = [sources[index] for index in batch]
             beams = []
             for row, result in zip(rows, translate(rows), strict=True):
-                # A batch has one length limit, and a sentence must not gain from its neighbours'.
+                # A batch has the length limit of its longest source. A hypothesis that is over its
+                # own source's limit would depend on the batch, so that source is searched alone.
                 if max(map(len, result.hypotheses)) > limit(row):
                     [result] = translate([row])
                 beams.append(self._beam(result))
@@ -135,7 +138,7 @@ class CTranslate2Model(Backend):
     def _in_batches(
         self, run: Callable[[list[int]], list[Result]], sources: Rows, search: Search, doing: str
     ) -> list[Result]:
-        """`run`'s result for each source. It gets the indices of a batch."""
+        """The result for each source, from calling `run` with the indices of each batch."""
         batches = self._batches(sources, search)
         self._start(workers=1 if self.on_gpu else max(1, min(_cores(), len(batches))))
         by_index: dict[int, Result] = {}
@@ -153,8 +156,7 @@ class CTranslate2Model(Backend):
 
     def _batches(self, sources: Rows, search: Search) -> list[list[int]]:
         """The longest sources come first, to run out of memory early if at all."""
-        usual = _GPU_BATCH_SIZE if self.on_gpu else _CPU_BATCH_SIZE
-        most = search.batch_size or usual * _USUAL_BEAM // max(search.beam, _USUAL_BEAM)
+        most = search.batch_size or self._batch_size * _USUAL_BEAM // max(search.beam, _USUAL_BEAM)
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
         batches, start = [], 0
         while start < len(order):
@@ -166,8 +168,8 @@ class CTranslate2Model(Backend):
     def _start(self, workers: int) -> None:
         """Load the weights, unless they are loaded for at least so many workers.
 
-        A worker on each core is fastest, but a few lines need all the cores on their one batch.
-        CTranslate2 settles this when it loads.
+        Many batches are fastest with a worker on each core, and a single batch with all cores in
+        one worker. CTranslate2 fixes the number of workers when it loads the model.
         """
         if workers <= self._workers:
             return
@@ -196,13 +198,15 @@ class CTranslate2Model(Backend):
                 )
 
 
-def _read_settings(path: Path) -> tuple[LanguageTags, tuple[int, int]]:
+def _read_settings(path: Path) -> tuple[LanguageTags, tuple[int, int], int]:
+    """The language tags, the maximum positions of both sides, and the batch size for a CPU."""
     try:
         settings = json.loads(read_text(path))
         if (version := settings["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} has format {version}. Upgrade vmt-fairseq.")
         source, target = map(int, settings["max_positions"])
-        return LanguageTags.from_state(settings[TAGS_KEY]), (source, target)
+        batch_size = _CPU_BATCH_SIZES[settings.get("quantization")]
+        return LanguageTags.from_state(settings[TAGS_KEY]), (source, target), batch_size
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Export the model again.") from error
 

@@ -32,7 +32,7 @@ def dictionaries_in(folder: Path) -> list[Path]:
 
 
 class Download(PreparedData):
-    """It stands in for prepared data that has no splits."""
+    """A downloaded model's folder, presented as prepared data without splits."""
 
     def __init__(self, folder: Path, langs: tuple[str, str]) -> None:
         self.folder = folder
@@ -92,7 +92,7 @@ def _dictionary_of(folder: Path, lang: str) -> Path:
 
 
 def _the_one(paths: Sequence[Path], lang: str, wanted: Path, what: str) -> Path:
-    """The file among `paths` that is named for `lang`, or else the only one, copies aside."""
+    """The file that is named for `lang`, or else the only one. Identical files count as one."""
     named = [path for path in paths if lang in re.split(r"[.\d]", path.name)]
     if len({file_digest(path) for path in named or paths}) == 1:
         return (named or paths)[0]

@@ -102,7 +102,7 @@ class Ensemble(Backend):
         )
 
     def _video_reader(self, videos: LineVideos | None) -> VideosOf | None:
-        """What gives a search the videos of a batch."""
+        """A function that gives the search the videos of a batch's lines."""
         if videos is None or not self.feature_kinds:
             return None
         if isinstance(videos, Videos):

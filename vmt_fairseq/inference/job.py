@@ -3,11 +3,11 @@
 Importing this loads neither torch nor fairseq, so that a mistake in the options shows at once.
 """
 
-import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vmt_fairseq.data.arguments import Stretch, Video
 from vmt_fairseq.data.corpora.text_files import read_ids_for
@@ -21,22 +21,21 @@ from vmt_fairseq.inference.hypothesis import Hypothesis
 from vmt_fairseq.inference.loading import needs_torch, open_data
 from vmt_fairseq.inference.startup import import_fairseq, prepare_torch
 from vmt_fairseq.inference.submission import submission_json, submission_keys
-from vmt_fairseq.inference.translator import Translator
+from vmt_fairseq.inference.translator import CueSentences, Translator
 from vmt_fairseq.inference.videos import Videos
-from vmt_fairseq.subtitles.cues import SUBTITLE_SUFFIXES, Subtitles
-from vmt_fairseq.subtitles.layout import warn_of_unreadable
+from vmt_fairseq.subtitles import SUBTITLE_SUFFIXES
 from vmt_fairseq.subtitles.mending import is_timing
-from vmt_fairseq.subtitles.projection import translated_cues
-from vmt_fairseq.subtitles.transcript import Transcript
 
-logger = logging.getLogger(__name__)
+# The code for subtitles is imported only for subtitles, so that plain text starts sooner.
+if TYPE_CHECKING:
+    from vmt_fairseq.subtitles.cues import Subtitles
 
 _OTHER_SUBTITLES = (".ass", ".ssa", ".sbv", ".sub", ".ttml", ".dfxp")
 
 
 @dataclass(frozen=True)
 class TranslationJob:
-    """The command's options, under their own names."""
+    """The options of `vmt translate`. Each field has the name of its option."""
 
     data: Path
     path: list[Path]
@@ -115,7 +114,7 @@ def run_job(job: TranslationJob) -> Outcome:
     """Translate, and write the files that `job` names. They appear whole or not at all."""
     data = open_data(job.data, job.path[0], (job.source_lang, job.target_lang))
     keys = submission_keys(data, job.split) if job.submission and job.split else []
-    subtitles = Subtitles.read(job.input, job.encoding) if job.input and job.has_subtitles else None
+    subtitles = _read_subtitles(job)
     lines = (
         [cue.text for cue in subtitles.cues] if subtitles else _read_text(job.input, job.encoding)
     )
@@ -167,8 +166,16 @@ def _suffix(path: Path | None) -> str:
     return path.suffix.lower() if path else ""
 
 
+def _read_subtitles(job: TranslationJob) -> "Subtitles | None":
+    if not (job.input and job.has_subtitles):
+        return None
+    from vmt_fairseq.subtitles.cues import Subtitles
+
+    return Subtitles.read(job.input, job.encoding)
+
+
 def _read_text(path: Path | None, encoding: str) -> list[str]:
-    """Nothing for a split, whose side depends on the model's direction."""
+    """The lines of --input. A split is read later, once the model's direction is known."""
     lines = read_lines(path, encoding) if path else []
     refuse_subword_marks(lines, path)
     if timed := [number for number, line in enumerate(lines, 1) if is_timing(line)]:
@@ -192,7 +199,10 @@ def _stored_videos(job: TranslationJob, data: PreparedData, lines: list[str]) ->
 
 
 def _translate(
-    job: TranslationJob, translator: Translator, lines: list[str], videos: Sequence[Video] | None
+    job: TranslationJob,
+    translator: Translator,
+    lines: Sequence[str],
+    videos: Sequence[Video] | None,
 ) -> list[list[Hypothesis]]:
     return translator.nbest(
         lines if job.split is None else translator.split(job.split),
@@ -209,17 +219,24 @@ def _translate(
 
 
 def _translate_subtitles(
-    job: TranslationJob, translator: Translator, subtitles: Subtitles, cue_videos: Videos | None
-) -> Subtitles:
+    job: TranslationJob, translator: Translator, subtitles: "Subtitles", cue_videos: Videos | None
+) -> "Subtitles":
+    from vmt_fairseq.subtitles.cues import cue_names
+    from vmt_fairseq.subtitles.layout import warn_of_unreadable
+    from vmt_fairseq.subtitles.projection import translated_cues
+    from vmt_fairseq.subtitles.transcript import Transcript
+
     transcript = Transcript(subtitles.cues, translator.source_lang, keep_cues=job.keep_lines)
     sentences = transcript.sentences
-    logger.info("each sentence of the subtitles is translated as one line")
+    first_cues = [sentence.pieces[0].speech.cue for sentence in sentences]
+    lines, names = CueSentences(sentence.text for sentence in sentences), cue_names(subtitles.cues)
+    lines.cues = [names[cue] for cue in first_cues]
     videos: Sequence[Video] | None = None
     if job.video:
         videos = [Stretch(job.video, one.start_ms / 1000, one.end_ms / 1000) for one in sentences]
     elif cue_videos is not None:
-        videos = cue_videos.select(sentence.pieces[0].speech.cue for sentence in sentences)
-    beams = _translate(job, translator, [each.text for each in sentences], videos)
+        videos = cue_videos.select(first_cues)
+    beams = _translate(job, translator, lines, videos)
     cues = translated_cues(transcript, translator.ordinary_text(beam[0].text for beam in beams))
     warn_of_unreadable(cues)
     return subtitles.with_cues(cues)

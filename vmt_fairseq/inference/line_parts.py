@@ -6,12 +6,13 @@ Models learn from single sentences, and drop most of a second one. Nothing here 
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from vmt_fairseq.data.text.form import one_line
 from vmt_fairseq.data.text.languages import join_parts
 from vmt_fairseq.data.text.sentences import has_words, split_sentences
+from vmt_fairseq.errors import name_some
 from vmt_fairseq.inference.hypothesis import Hypothesis
 
 _CLAUSE_END = re.compile(r"[,;:]\s+|[，；：、]\s*")
@@ -23,8 +24,10 @@ class LineParts:
     texts: Sequence[str]
     #: The index of each part's line.
     lines: Sequence[int]
-    #: For each line, what stands for it if no part of it is translated.
+    #: Each line's output if no part of it is translated.
     copies: Sequence[str]
+    #: For subtitles, the name of the cue in which each line begins.
+    cues: Sequence[str] | None = None
 
     @classmethod
     def whole(cls, lines: Sequence[str]) -> "LineParts":
@@ -43,6 +46,13 @@ class LineParts:
             texts += sentences
             indices += [index] * len(sentences)
         return cls(texts, indices, copies)
+
+    def name(self, lines: Iterable[int]) -> str:
+        """Where the user finds the lines with these indices, for a warning."""
+        indices = sorted(set(lines))
+        if self.cues is None:
+            return f"lines {name_some([index + 1 for index in indices])}"
+        return f"cues {name_some([*dict.fromkeys(self.cues[index] for index in indices)])}"
 
     def join(
         self, beams: Sequence[Sequence[Hypothesis]], lines: Sequence[int], count: int

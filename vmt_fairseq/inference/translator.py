@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-#: A longer sentence is overlong, unless the model was trained on such lines. It would translate
-#: only the start, even where it has the positions to read more.
+#: A sentence with more tokens is cut into parts, unless the model was trained on such long ones.
+#: A model would translate only its start, even if it has enough positions for the whole.
 _SENTENCE_TOKENS = 200
 #: The most tokens in a part of an overlong line. Models see few longer sentences in training.
 _PART_TOKENS = 100
@@ -42,6 +42,12 @@ class SplitLines(PreprocessedLines):
     """A split's source lines, and their stored `tokens`."""
 
     tokens: list[list[int]]
+
+
+class CueSentences(tuple[str, ...]):
+    """The raw sentences of subtitles, and for warnings the names of the `cues` where they begin."""
+
+    cues: list[str]
 
 
 class Translator:
@@ -233,6 +239,7 @@ class Translator:
         width = min(search.beam, len(self.ensemble.target.symbols) - 1)
         if not 1 <= count <= width:
             raise InputError(f"--nbest is at most {width} with this beam and dictionary.")
+        cues = lines.cues if isinstance(lines, CueSentences) else None
         lines = lines if isinstance(lines, PreprocessedLines) else as_sentences(lines, "lines")
         videos = _videos_for(lines, videos, "videos")
         rerank_videos = _videos_for(lines, rerank_videos, "rerank_videos")
@@ -253,10 +260,12 @@ class Translator:
             refuse_subword_marks(lines, f"the {self.source_lang} text")
             keep_lines = keep_lines or self.ensemble.reads_documents
             parts = LineParts.of_raw_text(lines, self.source_lang, keep_lines=keep_lines)
-            parts = dataclasses.replace(parts, texts=self._to_form(parts.texts, self.source_lang))
+            texts = self._to_form(parts.texts, self.source_lang)
+            parts = dataclasses.replace(parts, texts=texts, cues=cues)
         line_of_part, sources = self._sources(parts)
         features = self._fusion_features(videos)
-        beams = self._search(sources, line_of_part, features, search, width if matcher else count)
+        wanted = width if matcher else count
+        beams = self._search(parts, sources, line_of_part, features, search, wanted)
         if matcher and rerank_videos is not None:
             from vmt_fairseq.inference.reranking import reranked
 
@@ -299,13 +308,13 @@ class Translator:
         videos = _videos_for(lines, videos, "videos")
         self._check_videos(videos)
         sources, wanted = self._encoded(lines), ensemble.encode_targets(targets)
-        for name, rows, room in (
-            ("lines", sources, ensemble.source_room),
-            ("targets", wanted, ensemble.target_room),
+        for name, rows, limit in (
+            ("lines", sources, ensemble.max_source_length),
+            ("targets", wanted, ensemble.max_target_length),
         ):
-            if overlong := [number for number, row in enumerate(rows, 1) if len(row) > room]:
+            if overlong := [number for number, row in enumerate(rows, 1) if len(row) > limit]:
                 raise InputError(
-                    f"the model scores {room:,} pieces at most. "
+                    f"the model scores {limit:,} pieces at most. "
                     f"Shorten {name} {name_some(overlong)}."
                 )
         means = ensemble.score(sources, wanted, search, self._fusion_features(videos))
@@ -378,70 +387,72 @@ class Translator:
         return self._pictures.features(videos, self.device)
 
     def _shares_kind(self, matcher: "Matcher") -> bool:
-        """Whether the fusion models' features are the matcher's too. Equal widths do not tell."""
+        """Whether the matcher takes the fusion models' features. An equal width is no proof."""
         kinds = self.ensemble.feature_kinds.values()
         return all(kind.extraction and kind == matcher.feature_kind for kind in kinds)
 
     def _sources(self, parts: LineParts) -> tuple[list[int], list[list[int]]]:
-        """What is searched, as the index of its line and its tokens. Overlong parts are cut."""
+        """The line of each source to translate, and its tokens. Overlong parts are cut."""
         if self.ensemble.reads_documents:
             return self._truncated_sources(parts)
-        encode, room = self.ensemble.encode_sources, self.ensemble.source_room
-        room = min(room, max(_SENTENCE_TOKENS, self.ensemble.longest_training_source))
+        encode, limit = self.ensemble.encode_sources, self.ensemble.max_source_length
+        limit = min(limit, max(_SENTENCE_TOKENS, self.ensemble.longest_training_source))
         # A translation may be longer than its source, and must fit too.
-        part_room = min(_PART_TOKENS, room, self.ensemble.target_room // 2)
+        part_limit = min(_PART_TOKENS, limit, self.ensemble.max_target_length // 2)
         [empty] = encode([""])
 
         def fits(text: str) -> bool:
-            return len(encode([text])[0]) <= part_room
+            return len(encode([text])[0]) <= part_limit
 
         line_of_part, sources, overlong = [], [], set()
         for line, text, whole in zip(
             parts.lines, parts.texts, self._encoded(parts.texts), strict=True
         ):
             rows = [whole]
-            if len(whole) > room:
-                overlong.add(line + 1)
+            if len(whole) > limit:
+                overlong.add(line)
                 rows = encode(short_parts(text, self.source_lang, fits))
             rows = [tokens for tokens in rows if tokens != empty]
             line_of_part += [line] * len(rows)
             sources += rows
         if overlong:
             logger.warning(
-                f"lines {name_some(sorted(overlong))} are translated in parts, as they are too "
-                "long for the model"
+                f"{parts.name(overlong)} are translated in parts, as they are too long for the "
+                "model"
             )
         return line_of_part, sources
 
     def _truncated_sources(self, parts: LineParts) -> tuple[list[int], list[list[int]]]:
         """As `_sources`, for a model that needs a document at once. It reads what fits."""
-        ensemble, room = self.ensemble, self.ensemble.source_room
+        ensemble, limit = self.ensemble, self.ensemble.max_source_length
         [empty] = ensemble.encode_sources([""])
         rows = zip(parts.lines, self._encoded(parts.texts), strict=True)
         by_line = {line: tokens for line, tokens in rows if tokens != empty}
-        if overlong := [line + 1 for line, tokens in by_line.items() if len(tokens) > room]:
-            logger.warning(f"the model reads only {room:,} pieces of lines {name_some(overlong)}")
+        if overlong := [line for line, tokens in by_line.items() if len(tokens) > limit]:
+            logger.warning(f"the model reads only {limit:,} pieces of {parts.name(overlong)}")
         return list(by_line), list(map(ensemble.truncated, by_line.values()))
 
     def _search(
         self,
+        parts: LineParts,
         sources: list[list[int]],
         line_of_part: list[int],
         videos: LineVideos | None,
         search: Search,
         count: int,
     ) -> list[list[Hypothesis]]:
+        unit = "lines" if parts.cues is None else "sentences"
         logger.info(
-            f"translating {len(set(line_of_part)):,} lines from {self.source_lang} to "
+            f"translating {len(set(line_of_part)):,} {unit} from {self.source_lang} to "
             f"{self.target_lang} on the {'GPU' if self.ensemble.on_gpu else 'CPU'}"
         )
         videos = None if videos is None else select_videos(videos, line_of_part)
         beams = self.ensemble.search(sources, search, count, videos)
-        cut = {line + 1 for line, beam in zip(line_of_part, beams, strict=True) if beam.cut_off}
+        cut = {line for line, beam in zip(line_of_part, beams, strict=True) if beam.cut_off}
         if cut:
             logger.warning(
                 f"{len(cut):,} of the translations reached the length limit "
-                f"(--max-len-a, --max-len-b), on lines {name_some(sorted(cut))}"
+                f"(--max-len-a, --max-len-b), on {parts.name(cut)}"
             )
         return [beam.hypotheses for beam in beams]
 

@@ -14,8 +14,9 @@ from vmt_fairseq.data.ids import IdIndex, clean_id, clip_id, video_key
 from vmt_fairseq.data.text.languages import language_code
 from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.files import walk_files
+from vmt_fairseq.subtitles import SUBTITLE_SUFFIXES
 from vmt_fairseq.subtitles.alignment import Pair
-from vmt_fairseq.subtitles.cues import SUBTITLE_SUFFIXES, Subtitles
+from vmt_fairseq.subtitles.cues import Subtitles
 from vmt_fairseq.subtitles.pairing import MIN_SHARE_PAIRED, Pairing, pair_cues
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,6 @@ from vmt_fairseq.files import read_lines
 from vmt_fairseq.subtitles.markup import StyledText, for_other_format, parse_markup, write_markup
 from vmt_fairseq.subtitles.mending import mend
 
-SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _TOP_IN_SRT = re.compile(r"\\an[789]")
 _TOP_IN_WEBVTT = re.compile(r"\bline:(?:[0-2]|1?\d(?:\.\d+)?%)(?![\d.%])")
 
@@ -81,6 +80,11 @@ class Subtitles:
             caption.comments = comments
             document.captions.append(caption)
         return document.content
+
+
+def cue_names(cues: Sequence[Cue]) -> list[str]:
+    """What a message calls each cue: its number or id in the file, or else its position."""
+    return [cue.identifier or str(number) for number, cue in enumerate(cues, 1)]
 
 
 def _cue(caption: Caption, place: str) -> Cue:

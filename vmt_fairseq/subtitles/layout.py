@@ -9,7 +9,7 @@ import regex
 
 from vmt_fairseq.data.text.languages import UNSPACED_CHARACTERS
 from vmt_fairseq.data.text.sentences import has_words
-from vmt_fairseq.subtitles.cues import Cue
+from vmt_fairseq.subtitles.cues import Cue, cue_names
 from vmt_fairseq.subtitles.markup import StyledText
 
 logger = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def warn_of_unreadable(cues: Sequence[Cue]) -> None:
             is_too_fast(cue) for cue in cues
         ],
     }
-    names = [cue.identifier or str(number) for number, cue in enumerate(cues, 1)]
+    names = cue_names(cues)
     for fault, applies in faults.items():
         if any(applies):
             logger.warning(f"these cues are {fault}: {', '.join(compress(names, applies))}")
