@@ -12,8 +12,9 @@ from tests import toy
 from tests.decoding.helpers import EOS, MODELS, PAD, assert_same_search, make
 from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.decoding.batches import Prompt, score_all, search_all
-from vmt_fairseq.decoding.generator import _say_once, accelerated
+from vmt_fairseq.decoding.generator import accelerated
 from vmt_fairseq.decoding.search import Search
+from vmt_fairseq.engine.logs import log_once
 from vmt_fairseq.errors import InputError
 
 
@@ -127,7 +128,7 @@ def test_what_ours_lacks_goes_to_fairseq(trained, caplog, settings, reason):
     if "search_strategy" in settings:
         settings = {"search_strategy": settings["search_strategy"](task.target_dictionary)}
     generator = SequenceGenerator([model], task.target_dictionary, **settings)
-    _say_once.cache_clear()
+    log_once.cache_clear()
     with caplog.at_level(logging.INFO):
         assert accelerated(generator, [model]) is generator
     assert f"fairseq's own search, because ours has no {reason}" in caplog.text

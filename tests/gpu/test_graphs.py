@@ -150,6 +150,24 @@ def test_training_goes_on_without_a_graph_and_says_why(gpu, job, fault, recordin
     assert found[2:] == (recordings, [f"going on without CUDA graphs: {message}"] * bool(message))
 
 
+def recordings_after_a_failure(arguments):
+    """`finetune` restores `enabled` when it ends, which must not bring failed graphs back."""
+    with fresh_graphs() as (cache, warnings):
+        trainer = trainer_on(arguments, "float32")
+        batch = toy.batch(trainer.task, range(4))
+        with (
+            mock.patch.object(cache, "enabled", True),
+            mock.patch.object(graphs, "available_memory", return_value=-1),
+        ):
+            trainer.train_step([batch])
+        trainer.train_step([batch])
+        return len(cache.recordings()), len(warnings)
+
+
+def test_graphs_that_failed_are_not_tried_again(gpu, job):
+    assert gpu(recordings_after_a_failure, job(f"{TEXT} {SMOOTHED}")) == (0, 1)
+
+
 def two_passes_before_a_backward_one(arguments):
     with fresh_graphs():
         trainer = trainer_on(arguments, "float32")

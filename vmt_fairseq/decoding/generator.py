@@ -1,8 +1,7 @@
 """Our beam search in the place of fairseq's `SequenceGenerator`, wherever it does the same."""
 
 import logging
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from vmt_fairseq.decoding.threads import is_large, side_by_side, workers_on
 from vmt_fairseq.engine.decoder import ProjectedSource
 from vmt_fairseq.engine.encoder import Sources
 from vmt_fairseq.engine.engine import DirectTransformer, Engine
+from vmt_fairseq.engine.logs import log_once
 from vmt_fairseq.engine.shapes import BLOCK, aligned, padded_to
 from vmt_fairseq.engine.stepwise import CachedDecoding
 
@@ -34,18 +34,13 @@ _MANY_HYPOTHESES = 512
 
 def accelerated(generator: Any, models: Sequence[Any], *, nbest: int = 1) -> Any:
     """What gives the `nbest` hypotheses of `generator` soonest: ours, or the generator itself."""
-    if reason := _obstacle(generator, models):
-        _say_once(f"using fairseq's own search, because {reason}")
+    if reason := _obstacle(generator, map(Engine.of, models)):
+        log_once(logger, f"using fairseq's own search, because {reason}")
         return generator
     return FastGenerator(generator, models, nbest)
 
 
-@cache
-def _say_once(message: str) -> None:
-    logger.info(message)
-
-
-def _obstacle(generator: Any, models: Sequence[Any]) -> str | None:
+def _obstacle(generator: Any, engines: Iterable[Engine]) -> str | None:
     if type(generator) is not SequenceGenerator:
         return f"ours cannot stand in for a {type(generator).__name__}"
     if type(generator.search) is not BeamSearch:
@@ -61,7 +56,7 @@ def _obstacle(generator: Any, models: Sequence[Any]) -> str | None:
     for option, used in lacking.items():
         if used:
             return f"ours has no {option}"
-    return next(filter(None, (Engine.of(model).obstacle for model in models)), None)
+    return next(filter(None, (engine.obstacle for engine in engines)), None)
 
 
 class FastGenerator:
@@ -73,6 +68,7 @@ class FastGenerator:
 
     def __init__(self, generator: SequenceGenerator, models: Sequence[Any], nbest: int) -> None:
         self._generator, self._models = generator, models
+        self._is_large = is_large(models)
         # fairseq-generate reads these two.
         self.eos = generator.eos
         self.symbols_to_strip_from_output = generator.symbols_to_strip_from_output
@@ -96,11 +92,12 @@ class FastGenerator:
     ) -> list[list[dict[str, Tensor]]]:
         """fairseq's interface. The tensors of the result are on the CPU."""
         # A model may have been altered since this generator was made.
-        reason = _obstacle(self._generator, self._models)
+        engines = self._engines()
+        reason = _obstacle(self._generator, engines)
         if constraints is not None or self._ends_early(prefix_tokens):
             reason = "ours has no constraints, and no prefixes of several lengths"
         if reason:
-            _say_once(f"using fairseq's own search, because {reason}")
+            log_once(logger, f"using fairseq's own search, because {reason}")
             return self._generator.generate(
                 models,
                 sample,
@@ -108,7 +105,7 @@ class FastGenerator:
                 constraints=constraints,
                 bos_token=bos_token,
             )
-        found = self.search(sample["net_input"], prefix_tokens, bos_token)
+        found = self._search(engines, sample["net_input"], prefix_tokens, bos_token)
         return [[_as_fairseq_gives_it(one) for one in beam] for beam in found]
 
     @torch.inference_mode()
@@ -121,9 +118,23 @@ class FastGenerator:
         """Asked for anew each time, since a model that has been moved or cast gets another."""
         return [Engine.of(model) for model in self._models]
 
-    @torch.no_grad()
     def search(
         self,
+        net_input: dict[str, Any],
+        forced: Tensor | None,
+        start: int | None,
+        transformers: list[DirectTransformer] | None = None,
+    ) -> Results:
+        """Translate a batch, beginning with the token `start` and then the `forced` tokens.
+
+        Passing the result of `transformers()` saves joining the weights again for each batch.
+        """
+        return self._search(self._engines(), net_input, forced, start, transformers)
+
+    @torch.no_grad()
+    def _search(
+        self,
+        engines: list[Engine],
         net_input: dict[str, Any],
         forced: Tensor | None,
         start: int | None,
@@ -132,7 +143,6 @@ class FastGenerator:
         lengths = net_input["src_lengths"]
         prompt = lengths.new_full((len(lengths), 1), self.eos if start is None else start).long()
         prompt = prompt if forced is None else torch.cat([prompt, forced], dim=1)
-        engines = self._engines()
         sources = [engine.sources(net_input) for engine in engines]
         limits = self._limits(lengths, prompt)
         if engines[0].fixed_shapes:
@@ -220,7 +230,7 @@ class FastGenerator:
         return limits.clamp(min=least).clamp(max=generator.max_len - 1)
 
     def _count_parts(self, sentences: int) -> int:
-        if is_large(self._models):
+        if self._is_large:
             return 1
         workers = max(1, min(workers_on(torch.device("cpu")), sentences // _FEWEST_FOR_A_WORKER))
         rounds = -(-sentences * self._rules.width // (CPU_HYPOTHESES * workers))

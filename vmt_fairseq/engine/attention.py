@@ -9,19 +9,17 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vmt_fairseq.engine.shapes import aligned
+from vmt_fairseq.models.pooling import attended_keys
 
 # cuDNN's kernel, which torch prefers on recent GPUs, builds a plan for every new shape.
 GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def padding_bias(padding: Tensor, dtype: torch.dtype) -> Tensor:
-    """From (rows, length) to (rows, 1, 1, aligned length): -inf at padding, and 0 elsewhere.
-
-    Attention over nothing would be NaN, so a row that is all padding attends to that.
-    """
+    """From (rows, length) to (rows, 1, 1, aligned length): -inf at padding, and 0 elsewhere."""
     rows, length = padding.shape
     bias = padding.new_full((rows, aligned(length)), -torch.inf, dtype=dtype)
-    bias[:, :length].masked_fill_(~padding | padding.all(dim=1, keepdim=True), 0)
+    bias[:, :length].masked_fill_(attended_keys(padding), 0)
     return bias[:, None, None]
 
 

@@ -12,13 +12,15 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from vmt_fairseq.engine.logs import log_once
 
 logger = logging.getLogger(__name__)
 
@@ -52,8 +54,10 @@ class GraphCache:
     def __init__(self) -> None:
         #: Hold it from a run's start until its outputs have been read.
         self.lock = threading.RLock()
-        #: --no-cuda-graphs turns this off, and so does a recording that fails.
+        #: The user's choice, which --no-cuda-graphs turns off.
         self.enabled = True
+        #: Set for the rest of the process once a recording has failed.
+        self._failed = False
         self._recordings: WeakKeyDictionary[Any, dict[Hashable, Recording]] = WeakKeyDictionary()
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
         self._bytes_held, self._runs_started = 0, 0
@@ -71,21 +75,22 @@ class GraphCache:
         """
         tensors = _tensors(inputs)
         device = tensors[0].device
-        if not self.enabled or device.type != "cuda":
+        if not self.enabled or self._failed or device.type != "cuda":
             return None
         modes = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
         key = key, modes, *((each.shape, each.dtype) for each in tensors)
         known = self._recordings.setdefault(owner, {})
         if key not in known and len(self.recordings()) >= MAX_SHAPES:
-            _say_once(f"{MAX_SHAPES} shapes have CUDA graphs, so further ones run without")
+            log_once(logger, f"{MAX_SHAPES} shapes have CUDA graphs, so further ones run without")
         elif key not in known:
             try:
                 with torch.cuda.device(device), torch.inference_mode(False), torch.no_grad():
                     known[key] = self._record(program, inputs, device)
             except RuntimeError as error:
-                self.enabled = False
+                self._failed = True
                 logger.warning(f"going on without CUDA graphs: {str(error).splitlines()[0]}")
-            if not self.enabled:
+            # Outside the `except` block, whose traceback would keep the failed graphs alive.
+            if self._failed:
                 self._release(device)
                 return None
         return known.get(key)
@@ -214,11 +219,6 @@ def available_memory(device: torch.device) -> int:
     """The GPU's free bytes, and those that this process holds but does not use just now."""
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + idle
-
-
-@cache
-def _say_once(message: str) -> None:
-    logger.info(message)
 
 
 def _tensors(inputs: Sequence[Any]) -> list[Tensor]:

@@ -7,6 +7,8 @@ import torch
 from fairseq.modules import MultiheadAttention
 from torch import Tensor, nn
 
+from vmt_fairseq.models.pooling import attended_keys
+
 Function = Callable[[Tensor], Tensor]
 
 
@@ -25,11 +27,6 @@ class ContextMixer(NamedTuple):
         # Doubled, so that equal shares leave the source's context at its usual size.
         mixed = 2 * (shares[0] * read + shares[1] * seen)
         return mixed.where(has_video, read)
-
-
-def hidden_segments(real: Tensor) -> Tensor:
-    """Attention over nothing would be NaN, so a row without a video attends to its padding."""
-    return ~real & real[:, :1]
 
 
 class HierarchicalAttention(MultiheadAttention):
@@ -67,5 +64,6 @@ class HierarchicalAttention(MultiheadAttention):
         read, alignment = super().forward(query, source, source, padding, **options)
 
         options |= {"need_weights": False, "need_head_weights": False}
-        seen, _ = self.video_attention(query, segments, segments, hidden_segments(real), **options)
+        masked = ~attended_keys(~real)
+        seen, _ = self.video_attention(query, segments, segments, masked, **options)
         return ContextMixer(*self.mixing_maps())(query, read, seen, real[:, :1]), alignment

@@ -11,6 +11,14 @@ def masked_mean(sequences: Tensor, real: Tensor) -> Tensor:
     return weighted.sum(dim=1)
 
 
+def attended_keys(padding: Tensor) -> Tensor:
+    """Which of the (batch, steps) keys attention may read, given which of them are padding.
+
+    Attention over nothing would be NaN, so a row that is all padding attends to its padding.
+    """
+    return ~padding | padding.all(dim=1, keepdim=True)
+
+
 def standardized(features: Tensor) -> Tensor:
     """Backbones differ in scale by orders of magnitude, and a GRU or a tanh saturates."""
     return F.layer_norm(features.float(), features.shape[-1:])

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from fairseq import utils
 from fairseq.tasks.translation import TranslationTask
 
 from vmt_fairseq import compat
@@ -14,6 +13,7 @@ from vmt_fairseq.data.text.vocabulary import Vocabulary
 from vmt_fairseq.data.untranslated import UntranslatedMix, with_blank_targets
 from vmt_fairseq.data.video_dataset import VideoDataset
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.tasks.data_folders import folder_of
 from vmt_fairseq.training.loaders import LastingWorkersMixin
 
 logger = logging.getLogger(__name__)
@@ -39,8 +39,7 @@ class CaptionedTranslationTask(LastingWorkersMixin, TranslationTask):
         super().load_dataset(split, epoch=epoch, **options)
         if self._untranslated is None or split != compat.train_subset(self):
             return
-        folders, lang = utils.split_paths(self.cfg.data), self.cfg.source_lang
-        data = PreparedData.find(folders[(epoch - 1) % len(folders)])
+        data, lang = PreparedData.find(folder_of(self, split, epoch)), self.cfg.source_lang
         rows = data.captions(split, lang) if data and split in data.manifest.splits else []
         rows = [(video, text) for video, text in rows if text.strip()]
         self._caption_videos = tuple(video for video, _ in rows)
@@ -56,9 +55,10 @@ class CaptionedTranslationTask(LastingWorkersMixin, TranslationTask):
         if has_videos and request.need_video:
             untranslated = untranslated[dataset.found[untranslated]]
         if not len(untranslated):
+            with_features = " but have features" if request.need_video else ""
             raise InputError(
                 f"--untranslated-share needs {self.cfg.source_lang} captions that have no "
-                f"translation{' but have features' * request.need_video}, and {self.cfg.data} "
+                f"translation{with_features}, and {self.cfg.data} "
                 f"has none. Give `vmt prepare` some with --captions {self.cfg.source_lang}=FILE."
             )
         if request.share < 1 and not len(translated):
@@ -74,7 +74,7 @@ class CaptionedTranslationTask(LastingWorkersMixin, TranslationTask):
             seed=request.seed,
         )
         logger.info(
-            f"an epoch has {len(translated) * (request.share < 1):,} pairs, and draws "
+            f"an epoch has {len(translated) if request.share < 1 else 0:,} pairs, and draws "
             f"{mix.untranslated_per_epoch:,} from {len(untranslated):,} untranslated sentences"
         )
         return mix

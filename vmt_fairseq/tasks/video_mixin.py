@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional
 
-from fairseq import utils
 from fairseq.data import SampledMultiDataset
 from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.utils import gen_parser_from_dataclass
@@ -20,6 +19,7 @@ from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
 from vmt_fairseq.models.checkpoint import our_state
 from vmt_fairseq.protocols import ExtraEntries
+from vmt_fairseq.tasks.data_folders import folder_of
 from vmt_fairseq.training.options import check_choice
 
 
@@ -89,9 +89,7 @@ class VideoTaskMixin:
         if self.video_features is None or isinstance(self.datasets[split], VideoDataset):
             return
         settings, training = compat.task_settings(self), split == compat.train_subset(self)
-        # Training goes round the folders of `a:b:c`, one each epoch.
-        folders = utils.split_paths(settings.data)
-        folder = Path(folders[(epoch - 1) % len(folders) if training else 0])
+        folder = folder_of(self, split, epoch)
         dataset, ids = self.datasets[split], self.video_ids(split, folder)
         sizes, policy = number_examples(dataset), settings.missing_videos
         if all(size == len(ids) for size in sizes):
