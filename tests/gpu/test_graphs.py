@@ -138,7 +138,7 @@ def train_with_fault(arguments, fault):
     ("fault", "recordings", "message"),
     [
         ("recording", 0, "CUDA out of memory"),
-        ("replay", 0, "a replay gave other results than a plain run"),
+        ("replay", 0, "a replay gave other results than an eager run"),
         ("memory", 0, "they would hold more than half of the GPU's free memory"),
         ("shapes", 1, None),
     ],

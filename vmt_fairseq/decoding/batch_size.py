@@ -7,17 +7,19 @@ from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.engine.graphs import available_memory
 from vmt_fairseq.engine.shapes import aligned, length_bucket
 
-#: On a CPU, a step on more hypotheses than this is no faster for each, and takes more memory.
+#: On a CPU, larger batches than this take more memory, and no less time for each hypothesis.
 CPU_HYPOTHESES = 640
-_USUAL_SENTENCES, _USUAL_TOKENS = 128, 4096
+_DEFAULT_SENTENCES, _DEFAULT_TOKENS = 128, 4096
 _GPU_HYPOTHESES = 8192
 
 _CPU_BYTES = 2 * 2**30
-#: The first batch of a shape needs its memory twice: for a plain run, and for the graphs.
+#: The share is small because the first batch of a shape needs its memory twice: for the eager run
+#: that checks the graphs, and for the graphs.
 _SHARE_OF_FREE_GPU_MEMORY = 0.2
 #: A translation is about as long as its source, but a CPU's cache grows by doubling.
 _CACHED_STEPS_PER_SOURCE_TOKEN = 2
-#: The logits, their log-probabilities and the beams' sums.
+#: A step holds three (beams, vocabulary) tensors: the logits, the log-probabilities, and their sums
+#: with the beams' scores.
 _TABLES_OF_SCORES = 3
 _BYTES_PER_SCORE = 4
 
@@ -25,7 +27,7 @@ _BYTES_PER_SCORE = 4
 def sentences_in_a_batch(
     models: Sequence[Any], search: Search, source_length: int, *, fast_search: bool
 ) -> int:
-    """`fast_search` says that the batch is for our own search, and not for fairseq's."""
+    """The batch size for sources of this length. `fast_search` is False for fairseq's search."""
     device = next(models[0].parameters()).device
     on_gpu = device.type == "cuda"
     budget = int(_SHARE_OF_FREE_GPU_MEMORY * available_memory(device)) if on_gpu else _CPU_BYTES
@@ -41,8 +43,8 @@ def sentences_in_a_batch(
     steps = source_length * _CACHED_STEPS_PER_SOURCE_TOKEN
     limits = [
         budget // _bytes_for_a_sentence(models, search.beam, source_length, steps),
-        search.batch_size or _USUAL_SENTENCES,
-        (search.max_tokens or _USUAL_TOKENS) // source_length,
+        search.batch_size or _DEFAULT_SENTENCES,
+        (search.max_tokens or _DEFAULT_TOKENS) // source_length,
     ]
     # Our search divides a batch of many hypotheses itself, and fairseq's does not.
     if not (fast_search or on_gpu):

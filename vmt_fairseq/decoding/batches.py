@@ -1,4 +1,4 @@
-"""Searching and scoring any number of sources, in batches that change no result."""
+"""Searching and scoring any number of sources. How they are batched does not change a result."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ from vmt_fairseq.decoding.ensembles import inputs_for, reads_video, without_unre
 from vmt_fairseq.decoding.generator import FastGenerator, accelerated
 from vmt_fairseq.decoding.hypotheses import BeamHypothesis
 from vmt_fairseq.decoding.search import Search
-from vmt_fairseq.decoding.threads import is_large, side_by_side, workers_on
+from vmt_fairseq.decoding.threads import is_large, parallel_map, workers_on
 from vmt_fairseq.engine.engine import DirectTransformer, Engine
 from vmt_fairseq.engine.teacher_forcing import TeacherForcing
 
@@ -33,16 +33,16 @@ VideosOf = Callable[[list[int]], VideoBatch]
 class Prompt:
     """What a multilingual model needs to write the right language."""
 
-    #: The decoder's first input; by default the end mark.
+    #: The decoder's first input; by default the end-of-sentence token.
     start: int | None = None
     #: Tokens that every translation begins with.
     forced: tuple[int, ...] = ()
-    #: The end mark; by default the dictionary's.
+    #: The end-of-sentence token; by default the dictionary's.
     end: int | None = None
 
 
 _NO_PROMPT = Prompt()
-_BATCHES_FOR_A_WORKER = 4
+_MIN_BATCHES_PER_WORKER = 4
 
 
 def search_all(
@@ -56,7 +56,7 @@ def search_all(
     videos: VideosOf | None = None,
 ) -> list[list[BeamHypothesis]]:
     """The `count` best translations of each source, best first."""
-    fairseqs = SequenceGenerator(
+    fairseq_generator = SequenceGenerator(
         without_unread_video(models),
         dictionary,
         beam_size=search.beam,
@@ -65,10 +65,8 @@ def search_all(
         max_len_b=search.max_len_b,
         eos=prompt.end,
     )
-    generator, batcher = (
-        accelerated(fairseqs, models, nbest=count),
-        _Batcher(models, sources, videos),
-    )
+    generator = accelerated(fairseq_generator, models, nbest=count)
+    batcher = _Batcher(models, sources, videos)
     fast = isinstance(generator, FastGenerator)
     transformers = generator.transformers() if fast else None
 
@@ -84,12 +82,14 @@ def search_all(
         limit = min(limit, generator.max_len - 1)
         return [[_from_fairseq(one, limit) for one in beam[:count]] for beam in beams]
 
-    # Only ours gets padded batches, since fairseq takes the length limit from a batch's width.
+    # fairseq's search takes the maximum length from the padded width of a batch, so its batches
+    # hold sources of one length only. Ours can take padded batches.
     batches = batcher.batches(search, fast_search=fast)
-    # A few batches would keep the workers unevenly busy, so the search then divides each one.
-    many = fast and len(batches) >= _BATCHES_FOR_A_WORKER * workers_on(batcher.device)
-    many = many and not is_large(models)
-    results = side_by_side(run, batches, batcher.device) if many else map(run, batches)
+    # With many batches, each thread takes whole ones. With few, some threads would stand idle, so
+    # the batches run in turn and the search divides each among the threads.
+    parallel = fast and len(batches) >= _MIN_BATCHES_PER_WORKER * workers_on(batcher.device)
+    parallel = parallel and not is_large(models)
+    results = parallel_map(run, batches, batcher.device) if parallel else map(run, batches)
     return _in_order(batches, results, "translating")
 
 
@@ -114,7 +114,8 @@ def score_all(
 
     def run(batch: list[int]) -> list[float]:
         inputs = batcher.inputs(batch)
-        # Filled with a real token: nothing earlier sees it, and no padding mask is needed.
+        # The rows are padded with a real token. Attention is causal, so the tokens before it are
+        # not affected, and no padding mask is needed.
         rows = batcher.padded([[*given, *targets[index]] for index in batch], end)
         members = [
             _target_log_probs(model, transformer, inputs, rows)[:, len(prompt.forced) :]
@@ -179,13 +180,13 @@ class _Batcher:
 
 
 def _in_order(
-    batches: list[list[int]], results: Iterable[list[Result]], doing: str
+    batches: list[list[int]], results: Iterable[list[Result]], description: str
 ) -> list[Result]:
     total = sum(map(len, batches))
     by_index: dict[int, Result] = {}
-    with tqdm(total=total, desc=doing, unit=" lines", leave=False, disable=None) as progress:
-        for batch, found in zip(batches, results, strict=True):
-            by_index.update(zip(batch, found, strict=True))
+    with tqdm(total=total, desc=description, unit=" lines", leave=False, disable=None) as progress:
+        for batch, batch_results in zip(batches, results, strict=True):
+            by_index.update(zip(batch, batch_results, strict=True))
             progress.update(len(batch))
     return [by_index[index] for index in range(total)]
 

@@ -13,11 +13,11 @@ from vmt_fairseq.engine.stepwise import CachedDecoding
 
 
 class Beams:
-    """An ensemble's search, which has read its prompt and made its first choice.
+    """The state of a beam search over an ensemble. Creating it also makes the first free step.
 
-    `prompt` is (sentences, length): the decoder's start token, then any forced ones. `limits` has
-    the most tokens that may precede each sentence's end mark, and is below `steps`.
-    Tensors have a row for each sentence in the search, and a column for each of its beams.
+    `prompt` is (sentences, length): the decoder's start token, then any forced tokens. `limits` has
+    each sentence's maximum length, not counting the end-of-sentence token, and is below `steps`.
+    Tensors have a row for each sentence in the search, and a column for each beam.
     """
 
     def __init__(
@@ -34,15 +34,15 @@ class Beams:
         self._ended = torch.zeros_like(self._limits)
         self._best = prompt.new_full((len(prompt), rules.count), -torch.inf, dtype=torch.float32)
         self.finished = torch.zeros_like(self._sentences, dtype=torch.bool)
-        nothing = torch.zeros_like(self._best[:, :1])
-        blank = history_entry(nothing, nothing, nothing, nothing - torch.inf, rules.width)
+        zeros = torch.zeros_like(self._best[:, :1])
+        blank = history_entry(zeros, zeros, zeros, zeros - torch.inf, rules.width)
         self.output = blank.repeat(steps, 1, 1, 1)
 
-        # A sentence has one beam until its first free choice.
-        self._tokens, self._scores = prompt[:, :1], nothing
+        # A sentence has only one beam while its tokens are forced.
+        self._tokens, self._scores = prompt[:, :1], zeros
         for step, forced in enumerate(prompt.T[1:, :, None]):
             scores = self._scores + self._log_probs(step + 1)[:, 0].gather(1, forced)
-            self._record(history_entry(forced, nothing, scores, nothing - torch.inf, rules.width))
+            self._record(history_entry(forced, zeros, scores, zeros - torch.inf, rules.width))
             self._tokens, self._scores = forced, scores
         self._tokens, self._scores = self._next_beams(prompt.size(1))
 
@@ -59,12 +59,12 @@ class Beams:
         return tokens, scores
 
     def _record(self, entry: Tensor) -> None:
-        places = self._sentences.add(self._step, alpha=self.output.size(1))
-        self.output.flatten(0, 1).index_copy_(0, places, entry)
+        indices = self._sentences.add(self._step, alpha=self.output.size(1))
+        self.output.flatten(0, 1).index_copy_(0, indices, entry)
         self._step.add_(1)
 
     def _log_probs(self, horizon: int) -> Tensor:
-        """(sentences, beams, padded vocabulary), of the members' mean probability."""
+        """The log of the ensemble's mean probability, as (sentences, beams, padded vocabulary)."""
         tokens = self._tokens.flatten()
         members = (_log_softmax(each.step(tokens, horizon)) for each in self._decodings)
         total = reduce(torch.logaddexp, members)
@@ -73,7 +73,10 @@ class Beams:
         return total.unflatten(0, self._tokens.shape)
 
     def _choose(self, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The next beams' scores, origins and tokens; and each old beam's score, if it ends."""
+        """Return the next beams' scores, origins and tokens, and the scores of the beams that end.
+
+        The last has an entry for each old beam, which is -inf unless the beam ends at this step.
+        """
         rules, step = self._rules, self._step
         endings = self._scores + log_probs[..., rules.eos]
         endings.masked_fill_(step < rules.min_length, -torch.inf)
@@ -81,26 +84,28 @@ class Beams:
         log_probs[..., rules.pad].fill_(-torch.inf)
         scores, origins, tokens = best_continuations(log_probs, self._scores, rules.width)
         scores.masked_fill_(self._limits <= step, -torch.inf)
-        # A beam ends only if that is among the sentence's `width` best moves.
-        moves = torch.cat([endings, scores], dim=1).topk(rules.width).values
-        endings.masked_fill_(endings < moves[:, -1:], -torch.inf)
+        # As in fairseq, a beam ends only if ending is among the sentence's `width` best candidates.
+        top_scores = torch.cat([endings, scores], dim=1).topk(rules.width).values
+        endings.masked_fill_(endings < top_scores[:, -1:], -torch.inf)
 
         self._ended += (endings > -torch.inf).sum(dim=1, keepdim=True)
         length, lenpen = step + 1.0, float(rules.lenpen)
         candidates = torch.cat([self._best, endings / length**lenpen], dim=1)
         self._best.copy_(candidates.topk(rules.count).values)
-        # A beam's log-probability can only fall, so the kindest length bounds its final score.
-        kindest = self._limits + 1.0 if lenpen > 0 else length + 1
-        can_win = scores[:, :1] / kindest**lenpen > self._best[:, -1:]
+        # A beam's log-probability can only fall. Dividing it by the most favourable length that it
+        # can still have gives an upper bound on its final score.
+        best_length = self._limits + 1.0 if lenpen > 0 else length + 1
+        can_win = scores[:, :1] / best_length**lenpen > self._best[:, -1:]
         done = (self._ended >= rules.width) | ~can_win
         self.finished.copy_(done[:, 0])
         scores.masked_fill_(done, -torch.inf)
-        # With fewer real moves than beams, a dead one may point past the vocabulary.
+        # With fewer candidates than beams, a beam whose score is -inf may have chosen a token in
+        # the vocabulary's padding, which has no embedding.
         return scores, origins, tokens.clamp_(max=rules.vocabulary_size - 1), endings
 
     def drop_finished(self) -> None:
         rows = (~self.finished).nonzero()[:, 0]
-        # Filling the gaps from the end moves the fewest rows of the caches.
+        # The last rows take the places of the finished ones, so that few rows of the caches move.
         gaps = self.finished[: len(rows)].nonzero()[:, 0]
         rows = torch.arange(len(rows)).index_copy_(0, gaps, rows[len(rows) - len(gaps) :])
         for decoding in self._decodings:

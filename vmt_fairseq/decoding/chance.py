@@ -17,15 +17,15 @@ from vmt_fairseq.errors import InputError
 
 Pair = tuple[Sequence[int], Sequence[int]]
 
-#: Fewer pairs than this give no verdict.
+#: With fewer pairs than this, the check is skipped.
 MIN_PAIRS = 16
 _SAMPLE_PAIRS = 32
 _MAX_TOKENS = 60
 #: Masked words are unknown tokens, and a source with many of them says too little.
 _MAX_SHARE_UNKNOWN = 0.2
-#: The share of its loss that a model must save with the right source. A small Multi30K model
-#: saves 70% on its own data and 38% out of its domain, but at most 13% with a dictionary whose
-#: order was counted on half of the corpus.
+#: With the right sources, the loss must be lower than with wrong ones by at least this share. For a
+#: small Multi30K model it is 70% lower on its own data and 38% lower out of its domain, but at most
+#: 13% lower with a dictionary whose order was counted on half of the corpus.
 _MIN_SAVING = 0.15
 
 
@@ -37,22 +37,23 @@ def check_above_chance(
     prompt: Prompt = Prompt(),  # noqa: B008
     name: str,
 ) -> None:
-    """Refuse the checkpoint `name` if other sentences' sources serve it about as well.
+    """Refuse the checkpoint `name` if its loss is about as low with the wrong sources.
 
-    `model` reads no video and is in evaluation mode. `pairs` hold a source's tokens as the model
-    reads them, and its target's after the `prompt`. A hundred are plenty.
+    `model` must be text-only and in evaluation mode. Each of `pairs` holds a source's tokens as the
+    model reads them, and the target's tokens that follow the `prompt`. A hundred are plenty.
     """
     by_target = {
         tuple(target): source
         for source, target in pairs
-        if 1 < min(len(source), len(target)) <= max(len(source), len(target)) <= _room(model)
+        if 1 < min(len(source), len(target)) <= max(len(source), len(target)) <= _max_length(model)
         and list(source).count(dictionary.unk()) <= _MAX_SHARE_UNKNOWN * len(source)
     }
     distinct = [*{tuple(source): target for target, source in by_target.items()}.items()]
     if len(distinct) < MIN_PAIRS:
         return
     sample = random.Random(0).sample(distinct, min(len(distinct), _SAMPLE_PAIRS))
-    # Each target's other source has about the same length, since length alone is a clue.
+    # Each target's wrong source has about the same length as the right one, since even a model with
+    # the wrong dictionary can use the length.
     sources, targets = zip(*sorted(sample, key=lambda pair: len(pair[0])), strict=True)
     others = sources[1:] + sources[-2:-1]
     means = score_all([model], dictionary, sources + others, targets * 2, Search(), prompt=prompt)
@@ -67,5 +68,5 @@ def check_above_chance(
         )
 
 
-def _room(model: Any) -> int:
+def _max_length(model: Any) -> int:
     return min(_MAX_TOKENS, model.max_positions()[0], model.max_decoder_positions() - 1)

@@ -1,7 +1,8 @@
 """Choosing the next token from logits.
 
-Every choice goes in two steps: a block of the vocabulary, then a token within it. On a CPU,
-sums and maxima are vectorised, while `argmax`, `topk`, `cumsum` and `multinomial` are not.
+Each choice first picks a block of the vocabulary, and then a token within that block. That is
+faster on a CPU, where sums and maxima are vectorised but `argmax`, `topk`, `cumsum` and
+`multinomial` are not.
 """
 
 import torch
@@ -44,11 +45,11 @@ def best_continuations(
     """
     rows, beams, size = log_probs.shape
     blocks, per_beam = log_probs.view(-1, BLOCK), size // BLOCK
-    peaks = blocks.amax(dim=1).view(rows, beams, per_beam).add_(scores[..., None]).flatten(1)
-    # The best tokens all lie in the blocks with the best peaks.
-    chosen = peaks.topk(min(count, peaks.size(1)), sorted=False).indices
+    maxima = blocks.amax(dim=1).view(rows, beams, per_beam).add_(scores[..., None]).flatten(1)
+    # The `count` best tokens must lie in the `count` blocks with the highest maxima.
+    chosen = maxima.topk(min(count, maxima.size(1)), sorted=False).indices
     origins = chosen // per_beam
-    offsets = torch.arange(0, len(blocks), peaks.size(1), device=blocks.device)[:, None]
+    offsets = torch.arange(0, len(blocks), maxima.size(1), device=blocks.device)[:, None]
     within = blocks.index_select(0, (offsets + chosen).flatten()).view(rows, -1, BLOCK)
     sums, best = within.add_(scores.gather(1, origins)[..., None]).flatten(1).topk(count)
     block = best // BLOCK

@@ -1,7 +1,9 @@
-"""Settings that make a whole process faster on a CPU. Commands choose them; the API does not.
+"""Settings that make a whole process faster on a CPU.
 
-They follow from the kind of machine and never from a timing, so that a resumed run computes
-exactly what an unbroken one would.
+Commands apply them. The Python API does not, because they would also affect the caller's code.
+
+They depend on the kind of machine and never on a timing, so that a resumed run computes exactly
+what an uninterrupted one would.
 """
 
 import ctypes
@@ -18,20 +20,21 @@ from vmt_fairseq.errors import InputError
 
 # The names are those of glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-# oneDNN compiles a kernel for each new shape, which smaller or narrower products do not repay.
-_LEAST_MULTIPLICATIONS, _LEAST_SIDE = 2**26, 256
-_CHOICE = "VMT_MATRIX_PRODUCTS"
+# oneDNN compiles a kernel for each new shape, which costs more than it saves on matrix products
+# that are smaller or narrower than this.
+_MIN_MULTIPLICATIONS, _MIN_SIDE = 2**26, 256
+_ENVIRONMENT_VARIABLE = "VMT_MATRIX_PRODUCTS"
 
 
 @cache
 def tune_for_cpu() -> object:
-    """Apply the settings, once. The result keeps them alive."""
+    """Apply the settings, once. The cache holds the result, without which torch would undo them."""
     _keep_freed_memory()
     return _use_onednn() if onednn_is_faster() else None
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, which clears each page again on its next use."""
+    """Stop glibc from returning freed memory to the system, which zeroes it again on each reuse."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -39,10 +42,10 @@ def _keep_freed_memory() -> None:
 
 
 def onednn_is_faster() -> bool:
-    """MKL, torch's default, leaves AVX-512 unused on AMD's processors. oneDNN does not."""
-    if choice := os.environ.get(_CHOICE):
+    """True on AMD's processors with AVX-512, which oneDNN uses but torch's MKL does not."""
+    if choice := os.environ.get(_ENVIRONMENT_VARIABLE):
         if choice not in ("onednn", "default"):
-            raise InputError(f"{_CHOICE} takes onednn or default, not {choice!r}.")
+            raise InputError(f"{_ENVIRONMENT_VARIABLE} takes onednn or default, not {choice!r}.")
         return choice == "onednn"
     backends, info = torch.backends, Path("/proc/cpuinfo")
     return (
@@ -55,9 +58,9 @@ def onednn_is_faster() -> bool:
 
 
 def _use_onednn() -> torch.library.Library:
-    """Every linear layer, and its backward pass, ends in one of these two operators."""
-    # oneDNN and torch each keep a thousand old kernels, which lie between the heap's large blocks
-    # and double its size. Both read these limits on first use.
+    """Send large products to oneDNN. Linear layers and their gradients all use `mm` or `addmm`."""
+    # By default oneDNN and torch each cache a thousand kernels, which fragment the heap and double
+    # its size. Both read these limits on first use.
     for limit in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(limit, "16")
     library = torch.library.Library("aten", "IMPL")
@@ -70,8 +73,8 @@ def _use_onednn() -> torch.library.Library:
 
 def _is_large(left: Tensor, right: Tensor) -> bool:
     fits = left.dtype == right.dtype == torch.float32 and left.dim() == right.dim() == 2
-    wide = fits and min(*left.shape, right.size(1)) >= _LEAST_SIDE
-    return wide and left.numel() * right.size(1) >= _LEAST_MULTIPLICATIONS
+    wide = fits and min(*left.shape, right.size(1)) >= _MIN_SIDE
+    return wide and left.numel() * right.size(1) >= _MIN_MULTIPLICATIONS
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -23,7 +23,7 @@ def engine_policy(engine: Engine, net_input: dict[str, Any], *, dropout: float =
 
 
 class EnginePolicy:
-    """The form for a CPU. It encodes the batch once, with gradient, for sampling and scoring."""
+    """The policy for a CPU. It encodes the batch once, with gradient, for sampling and scoring."""
 
     fixed_shapes = False
 
@@ -46,7 +46,7 @@ class EnginePolicy:
 
 
 class ReplayedPolicy:
-    """The form for a GPU. Sampling and scoring are separate graphs, so each encodes the batch."""
+    """The policy for a GPU. Sampling and scoring are separate graphs, so each encodes the batch."""
 
     fixed_shapes = True
 
@@ -70,7 +70,7 @@ class ReplayedPolicy:
             rules,
             inputs,
             engine.device,
-            more=(self._sources,),
+            extra_inputs=(self._sources,),
             padded_sentences=len(self._sources.tokens),
             owner=engine,
             key=(rules, rates),

@@ -13,21 +13,21 @@ def reads_video(model: Any) -> bool:
 
 
 def inputs_for(model: Any, net_input: dict[str, Any]) -> dict[str, Any]:
-    """A text-only model would refuse the video that the others get."""
+    """`net_input`, without the video if `model` is text-only and would refuse that argument."""
     if reads_video(model):
         return net_input
     return {name: value for name, value in net_input.items() if not isinstance(value, VideoBatch)}
 
 
 def without_unread_video(models: Sequence[Any]) -> list[Any]:
-    """The models for fairseq's own search and scorer, which give all of them the same input."""
+    """Wrap a mixed ensemble's text-only models, since fairseq gives all members the same input."""
     if not any(map(reads_video, models)):
         return list(models)
     return [model if reads_video(model) else _TextOnly(model) for model in models]
 
 
 class _TextOnly(nn.Module):
-    """Stands in for a model and for its encoder."""
+    """Hides the video from a text-only model. It serves as both the model and its encoder."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from vmt_fairseq.decoding.batch_size import CPU_HYPOTHESES
 from vmt_fairseq.decoding.beam import Beams
 from vmt_fairseq.decoding.hypotheses import BeamHypothesis, BeamRules, best_hypotheses
 from vmt_fairseq.decoding.loop import decode_dropping_rows, decode_fixed_shapes
-from vmt_fairseq.decoding.threads import is_large, side_by_side, workers_on
+from vmt_fairseq.decoding.threads import is_large, parallel_map, workers_on
 from vmt_fairseq.engine.decoder import ProjectedSource
 from vmt_fairseq.engine.encoder import Sources
 from vmt_fairseq.engine.engine import DirectTransformer, Engine
@@ -27,13 +27,14 @@ logger = logging.getLogger(__name__)
 #: The best translations of each sentence, best first.
 Results = list[list[BeamHypothesis]]
 
-_FEWEST_FOR_A_WORKER = 8
-# With fewer hypotheses than this, a GPU's step is hardly faster without the finished ones.
+_MIN_SENTENCES_PER_WORKER = 8
+# In a batch of fewer hypotheses than this, a GPU's step is hardly faster without the finished
+# sentences, so the unfinished ones are not searched again on their own.
 _MANY_HYPOTHESES = 512
 
 
 def accelerated(generator: Any, models: Sequence[Any], *, nbest: int = 1) -> Any:
-    """What gives the `nbest` hypotheses of `generator` soonest: ours, or the generator itself."""
+    """A `FastGenerator` if it would find the same hypotheses as `generator`, else `generator`."""
     if reason := _obstacle(generator, map(Engine.of, models)):
         log_once(logger, f"using fairseq's own search, because {reason}")
         return generator
@@ -45,7 +46,7 @@ def _obstacle(generator: Any, engines: Iterable[Engine]) -> str | None:
         return f"ours cannot stand in for a {type(generator).__name__}"
     if type(generator.search) is not BeamSearch:
         return f"ours has no {type(generator.search).__name__}"
-    lacking = {
+    unsupported = {
         f"beam wider than {BLOCK}": generator.beam_size > BLOCK,
         "--unkpen": generator.unk_penalty,
         "--temperature": generator.temperature != 1,
@@ -53,17 +54,17 @@ def _obstacle(generator: Any, engines: Iterable[Engine]) -> str | None:
         "--lm-path": generator.lm_model,
         "tokens to suppress": getattr(generator, "token_indices_to_suppress", None) is not None,
     }
-    for option, used in lacking.items():
+    for option, used in unsupported.items():
         if used:
             return f"ours has no {option}"
     return next(filter(None, (engine.obstacle for engine in engines)), None)
 
 
 class FastGenerator:
-    """Takes its settings from fairseq's generator.
+    """Beam search on the engine, with the settings and the interface of fairseq's generator.
 
-    Each sentence's length limit follows its own source, as in a batch of one. fairseq's follows
-    the batch's longest.
+    Each sentence's maximum length follows from its own source, so it does not depend on the batch.
+    In fairseq it follows from the batch's longest source.
     """
 
     def __init__(self, generator: SequenceGenerator, models: Sequence[Any], nbest: int) -> None:
@@ -105,17 +106,17 @@ class FastGenerator:
                 constraints=constraints,
                 bos_token=bos_token,
             )
-        found = self._search(engines, sample["net_input"], prefix_tokens, bos_token)
-        return [[_as_fairseq_gives_it(one) for one in beam] for beam in found]
+        hypotheses = self._search(engines, sample["net_input"], prefix_tokens, bos_token)
+        return [[_in_fairseq_format(one) for one in beam] for beam in hypotheses]
 
     @torch.inference_mode()
     def transformers(self) -> list[DirectTransformer] | None:
-        """What a CPU can use for any number of searches, until the weights change."""
+        """Transformers for `search` to reuse until the weights change. None on a GPU."""
         engines = self._engines()
         return None if engines[0].fixed_shapes else [engine.transformer() for engine in engines]
 
     def _engines(self) -> list[Engine]:
-        """Asked for anew each time, since a model that has been moved or cast gets another."""
+        """The engines are not stored, because a model gets a new one when it is moved or cast."""
         return [Engine.of(model) for model in self._models]
 
     def search(
@@ -166,10 +167,11 @@ class FastGenerator:
             history = decode_dropping_rows(beams, range(prompt.size(1), steps))
             return best_hypotheses(history, limits[rows], self._rules)
 
-        # Rows are dealt out in turn, since a batch is sorted by length.
+        # Each part takes every `count`th row. A batch is sorted by length, so consecutive rows
+        # would give one thread all the long sentences.
         count, rows = self._count_parts(len(prompt)), torch.arange(len(prompt))
-        dealt = [rows[first::count] for first in range(count)]
-        parts = list(side_by_side(search_part, dealt, prompt.device))
+        rows_by_part = [rows[first::count] for first in range(count)]
+        parts = list(parallel_map(search_part, rows_by_part, prompt.device))
         return [parts[row % count][row // count] for row in range(len(prompt))]
 
     def _search_on_gpu(
@@ -220,7 +222,7 @@ class FastGenerator:
         return Beams(decodings, prompt, limits, steps, self._rules)
 
     def _steps(self, sources: list[Sources], prompt: Tensor) -> int:
-        """As many as the longest possible source would need, with the end mark's."""
+        """The most steps that any source of this width can need, including the one that ends it."""
         return int(self._limits(torch.tensor(sources[0].tokens.size(1)), prompt)) + 1
 
     def _limits(self, source_lengths: Tensor, prompt: Tensor) -> Tensor:
@@ -230,13 +232,16 @@ class FastGenerator:
         return limits.clamp(min=least).clamp(max=generator.max_len - 1)
 
     def _count_parts(self, sentences: int) -> int:
+        """Into how many parts a CPU divides a batch: the same number for each thread."""
         if self._is_large:
             return 1
-        workers = max(1, min(workers_on(torch.device("cpu")), sentences // _FEWEST_FOR_A_WORKER))
+        useful = sentences // _MIN_SENTENCES_PER_WORKER
+        workers = max(1, min(workers_on(torch.device("cpu")), useful))
         rounds = -(-sentences * self._rules.width // (CPU_HYPOTHESES * workers))
         return workers * rounds
 
     def _ends_early(self, prefix: Tensor | None) -> bool:
+        """Whether any prefix holds padding or an end of sentence. Our search can force neither."""
         if prefix is None:
             return False
         return bool(((prefix == self.eos) | (prefix == self._rules.pad)).any())
@@ -246,11 +251,11 @@ def _encode(transformers: list[DirectTransformer], sources: list[Sources]) -> li
     return [each.encode(given) for each, given in zip(transformers, sources, strict=True)]
 
 
-def _as_fairseq_gives_it(found: BeamHypothesis) -> dict[str, Tensor]:
+def _in_fairseq_format(hypothesis: BeamHypothesis) -> dict[str, Tensor]:
     return {
-        "tokens": torch.tensor(found.tokens),
-        "score": torch.tensor(found.score),
-        "positional_scores": torch.tensor(found.token_scores),
+        "tokens": torch.tensor(hypothesis.tokens),
+        "score": torch.tensor(hypothesis.score),
+        "positional_scores": torch.tensor(hypothesis.token_scores),
         "attention": torch.empty(0),
         "alignment": torch.empty(0),
     }

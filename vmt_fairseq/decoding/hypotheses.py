@@ -1,4 +1,4 @@
-"""What a beam search has tried, and reading its hypotheses back."""
+"""The history of a beam search, and the backtracking that reads hypotheses from it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class BeamRules:
     #: How many hypotheses of each sentence are wanted.
     count: int
     lenpen: float
-    #: A translation has at least this many tokens before its end mark.
+    #: A translation has at least this many tokens before its end-of-sentence token.
     min_length: int
     eos: int
     pad: int
@@ -25,7 +25,7 @@ class BeamRules:
 
 
 class BeamHypothesis(NamedTuple):
-    #: The forced tokens, the translation, and the end mark.
+    #: The forced tokens, the translation, and the end-of-sentence token.
     tokens: list[int]
     #: The natural log-probability of each of them.
     token_scores: list[float]
@@ -40,8 +40,9 @@ def history_entry(
 ) -> Tensor:
     """One step of the search, as (sentences, 4, width) in float32, which holds any token exactly.
 
-    The first three describe the new beams: each has a token, continues the old beam `origin`, and
-    has a score. `endings` has each old beam's score with the end mark, or -inf if it does not end.
+    `tokens`, `origins` and `scores` describe the new beams: each one's last token, the old beam
+    that it extends, and its log-probability. `endings` has the log-probability of each old beam
+    that ends at this step, and -inf for the others.
     """
     parts = tokens, origins, scores, endings
     full = [padded_to(part.float(), len(part), width, value=-torch.inf) for part in parts]
@@ -61,11 +62,13 @@ def best_hypotheses(
         raise InputError("the model's scores are NaN: it has diverged, or overflows.")
     totals = endings[steps, sentences, beams]
     final = totals / ((steps + 1) ** float(rules.lenpen)).astype(np.float32)
-    first = _leading(np.lexsort((-totals, steps, sentences)), sentences, rules.width)
-    best = _leading(first[np.lexsort((-final[first], sentences[first]))], sentences, rules.count)
+    first = _first_per_sentence(np.lexsort((-totals, steps, sentences)), sentences, rules.width)
+    best = _first_per_sentence(
+        first[np.lexsort((-final[first], sentences[first]))], sentences, rules.count
+    )
     steps, sentences, beams = steps[best], sentences[best], beams[best]
 
-    # All hypotheses walk back from their ends together.
+    # Follow all hypotheses back from their last tokens at once, one step at a time.
     paths = np.full((len(best), len(history)), rules.eos)
     sums = np.repeat(totals[best, None].astype(np.float64), len(history), axis=1)
     for step in reversed(range(steps.max(initial=0))):
@@ -84,7 +87,7 @@ def best_hypotheses(
     return results
 
 
-def _leading(order: np.ndarray, sentences: np.ndarray, count: int) -> np.ndarray:
+def _first_per_sentence(order: np.ndarray, sentences: np.ndarray, count: int) -> np.ndarray:
     """The first `count` of each sentence, from indices that are sorted by sentence."""
     in_order = sentences[order]
     return order[np.arange(len(order)) - np.searchsorted(in_order, in_order) < count]

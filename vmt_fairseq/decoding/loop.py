@@ -8,11 +8,12 @@ from torch import Tensor
 
 from vmt_fairseq.engine import graphs
 
-# On a GPU, asking which rows have finished is the loop's only wait.
+# On a GPU, asking which rows have finished makes the host wait, so it is not done at every step.
 _STEPS_BETWEEN_CHECKS = 4
-# The first graph's attention reads this many steps, and each further graph's twice as many.
+# A step's *horizon* is the number of steps whose keys its self-attention reads. Steps with the same
+# horizon share a graph. This is the first horizon, and each further one is twice as long.
 _FIRST_HORIZON = 16
-# The last few rows get this many steps more, before they are left unfinished.
+# Once only the stragglers are unfinished, they get this many more steps before the loop ends.
 _PATIENCE = 8
 
 
@@ -25,14 +26,14 @@ class Decoder(Protocol):
     output: Tensor
 
     def advance(self, horizon: int) -> None:
-        """Add a token to each row, in place. This is one of the first `horizon` steps."""
+        """Add a token to each row, in place. `horizon` must be above the index of this step."""
 
     def drop_finished(self) -> None:
         """Stop working on the rows that have ended."""
 
 
 def decode_dropping_rows(decoder: Decoder, steps: range) -> Tensor:
-    """For a CPU, on which every row costs time. Returns the output of the steps that were made."""
+    """The loop for a CPU, which drops finished rows to save time. Returns the steps' output."""
     for step in steps:
         finished = int(decoder.finished.sum())
         if finished == len(decoder.finished):
@@ -52,32 +53,33 @@ def decode_fixed_shapes(
     key: Hashable = None,
     stragglers: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """For a GPU. Returns which rows finished and the output of the steps made, on the CPU.
+    """The loop for a GPU. Returns which rows finished and the steps' output, both on the CPU.
 
-    With an `owner` for the graphs, `begin(*inputs)` and the steps are replayed. `key` then stands
-    for all else that they depend on. Up to `stragglers` rows may be left unfinished.
+    If there is an `owner` to keep the graphs, `begin(*inputs)` and the steps are replayed. `key`
+    must then cover all that they depend on besides the inputs. The loop may end with up to
+    `stragglers` rows unfinished, for the caller to decode again in a smaller batch.
     """
     horizon_of = {
         step: min(max(2 ** step.bit_length(), _FIRST_HORIZON), steps.stop) for step in steps
     }
     horizons = sorted(set(horizon_of.values()))
 
-    def program(*inputs: Any) -> graphs.Run:
+    def program(*inputs: Any) -> graphs.ProgramRun:
         decoder = begin(*inputs)
         stages = [partial(decoder.advance, horizon) for horizon in horizons]
-        return graphs.Run([decoder.finished, decoder.output], stages)
+        return graphs.ProgramRun([decoder.finished, decoder.output], stages)
 
     cache = graphs.GRAPHS
     with cache.lock:
         recording = owner and cache.recording(owner, (key, steps), program, inputs)
         run = cache.start(recording, inputs) if recording else program(*inputs)
         finished, output = run.outputs
-        made, last_chance = steps.start, steps.stop
-        while made < last_chance:
+        made, stop = steps.start, steps.stop
+        while made < stop:
             run.stages[horizons.index(horizon_of[made])]()
             made += 1
             if made % _STEPS_BETWEEN_CHECKS == 0:
                 unfinished = len(finished) - int(finished.sum())
                 if unfinished <= stragglers:
-                    last_chance = min(last_chance, made + _PATIENCE if unfinished else made)
+                    stop = min(stop, made + _PATIENCE if unfinished else made)
         return finished.cpu(), output[:made].cpu()

@@ -46,7 +46,11 @@ class ModuleDropout:
             self._set(module, "training", True)
 
     def keep_for_backward(self, loss: Tensor) -> None:
-        """--checkpoint-activations repeats the forward pass, which must see the same model."""
+        """If need be, delay restoring the modules until the backward pass of `loss` has ended.
+
+        Under --checkpoint-activations the backward pass repeats the forward pass, and would give a
+        wrong gradient if the dropout had changed in between.
+        """
         recomputed = any(hasattr(module, "precheckpoint_forward") for module in self._modules)
         if recomputed and loss.requires_grad:
             autograd: Any = torch.autograd.Variable._execution_engine

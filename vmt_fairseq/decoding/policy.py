@@ -1,4 +1,4 @@
-"""What self-critical training needs from a model, and the way to get it from any of fairseq's.
+"""What self-critical training needs from a model, and an implementation for any fairseq model.
 
 A *policy* is a model seen as a distribution over the translations of one batch, which can be
 sampled and scored. Its distribution is the model's with the padding token ruled out.
@@ -19,9 +19,13 @@ from vmt_fairseq.engine.shapes import BLOCK, round_up
 
 
 class Policy(Protocol):
-    """Its encoder has dropout with one mask for the batch. Its decoder has it only in scoring."""
+    """Samples translations of one batch, and gives their log-probabilities.
 
-    #: Whether it scores all rows of a batch as fast as some of them.
+    With dropout, the encoder uses the same mask for sampling and for scoring. The decoder has
+    dropout only in scoring.
+    """
+
+    #: Whether batches are padded to fixed shapes, so that scoring fewer rows would save no time.
     fixed_shapes: bool
 
     def roll_out(self, rules: SamplingRules, inputs: SamplingInputs) -> Tensor:

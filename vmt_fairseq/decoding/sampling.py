@@ -23,7 +23,7 @@ class SamplingRules(NamedTuple):
 class SamplingInputs(NamedTuple):
     #: (sentences, length): the decoder's start token, then any forced ones.
     prompt: Tensor
-    #: (sentences,): the most tokens to generate, an end mark included.
+    #: (sentences,): the most tokens to generate, including the end-of-sentence token.
     limits: Tensor
     #: (sentences, samples, longest limit, 2) numbers in [0, 1), which decide the samples.
     uniforms: Tensor
@@ -36,21 +36,21 @@ class Decoding(Protocol):
         """Feed (rows,) tokens, and return the next (rows, padded vocabulary) logits."""
 
     def keep(self, rows: Tensor) -> None:
-        """Go on with these rows only, in this order."""
+        """Keep only these rows, in this order."""
 
 
-#: Takes each row's sentence, the number of steps, and any further inputs.
+#: Creates a `Decoding` from each row's sentence index, the number of steps, and any further inputs.
 StartDecoding = Callable[..., Decoding]
 
 
 class Sampler:
-    """Rows that have read their prompt and chosen their first token.
+    """The state of sampling. Creating it also feeds the prompt and chooses the first token.
 
-    Greedy rows come first, then each sentence's samples side by side.
+    The greedy rows come first. The samples follow, with those of one sentence in adjacent rows.
     """
 
     def __init__(
-        self, start: StartDecoding, rules: SamplingRules, inputs: SamplingInputs, *more: Any
+        self, start: StartDecoding, rules: SamplingRules, inputs: SamplingInputs, *extra_inputs: Any
     ) -> None:
         count, samples, longest, _ = inputs.uniforms.shape
         batch = torch.arange(count, device=inputs.prompt.device)
@@ -58,7 +58,7 @@ class Sampler:
         sentences = torch.cat([batch[: self._greedy], batch.repeat_interleave(samples)])
         prompt = inputs.prompt.index_select(0, sentences)
         forced = prompt.size(1) - 1
-        self._decoding = start(sentences, forced + longest, *more)
+        self._decoding = start(sentences, forced + longest, *extra_inputs)
         for step in range(forced):
             self._decoding.step(prompt[:, step], step + 1)
 
@@ -68,7 +68,7 @@ class Sampler:
         self._uniforms, self._forced = inputs.uniforms.flatten(0, 1), forced
         self._step = batch.new_full((1,), forced)
         self.finished = torch.zeros_like(self._rows, dtype=torch.bool)
-        #: The steps of the forced tokens stay empty.
+        #: (steps, rows). The steps of the forced tokens are left as padding.
         self.output = batch.new_full((forced + longest, len(sentences)), rules.pad)
         # fairseq's search never ends a sentence on its first token.
         self.advance(forced + 1, greedy_may_end=forced > 0)
@@ -85,14 +85,14 @@ class Sampler:
         uniforms = self._uniforms.index_select(1, self._step - self._forced)[:, 0]
         chosen = torch.cat([most_likely(greedy), draw(sampled, uniforms)])
 
-        places = self._rows.add(self._step, alpha=self.output.size(1))
-        self.output.view(-1).index_copy_(0, places, chosen.masked_fill(self.finished, rules.pad))
+        indices = self._rows.add(self._step, alpha=self.output.size(1))
+        self.output.view(-1).index_copy_(0, indices, chosen.masked_fill(self.finished, rules.pad))
         self._step.add_(1)
         self.finished |= (chosen == rules.eos) | (self._step >= self._limits)
         self._tokens.copy_(chosen)
 
     def drop_finished(self) -> None:
-        """Fill the places of finished rows from the end, which moves as few rows as possible."""
+        """Move the last rows into the places of finished ones, keeping the greedy rows in front."""
         order, was_greedy = list(range(len(self.finished))), self._greedy
         for place in reversed(self.finished.nonzero()[:, 0].tolist()):
             if place < self._greedy:
@@ -113,31 +113,33 @@ def roll_out(
     inputs: SamplingInputs,
     device: torch.device,
     *,
-    more: tuple[Any, ...] = (),
+    extra_inputs: tuple[Any, ...] = (),
     padded_sentences: int | None = None,
-    **replaying: Any,
+    **graph_options: Any,
 ) -> Tensor:
-    """(sentences, translations, length) tokens on the CPU, as `inputs` are, padded on the right.
+    """Decode a batch into right-padded (sentences, translations, length) tokens on the CPU.
 
-    A sentence's greedy translation comes first, if it has one. Each ends in an end mark, unless
-    the limit cut it short. `start` also gets the `more` inputs, which may hold `padded_sentences`.
-    `replaying` is for `decode_fixed_shapes`.
+    A sentence's greedy translation comes first, if it has one. Each translation has an
+    end-of-sentence token, unless the limit cut it short. `inputs` are on the CPU. `extra_inputs`
+    are passed on to `start`; if their batch has been padded, `padded_sentences` is its size.
+    `graph_options` are passed on to `decode_fixed_shapes`.
     """
     count, samples, longest, _ = inputs.uniforms.shape
     rows, forced = padded_sentences or count, inputs.prompt.size(1) - 1
 
-    def begin(inputs: SamplingInputs, *more: Any) -> Sampler:
-        return Sampler(start, rules, inputs, *more)
+    def begin(inputs: SamplingInputs, *extra_inputs: Any) -> Sampler:
+        return Sampler(start, rules, inputs, *extra_inputs)
 
     if device.type == "cpu":
-        output = decode_dropping_rows(begin(inputs, *more), range(forced + 1, forced + longest))
+        steps = range(forced + 1, forced + longest)
+        output = decode_dropping_rows(begin(inputs, *extra_inputs), steps)
     else:
         longest = aligned(longest)
         prompt, limits = padded_to(inputs.prompt, rows), padded_to(inputs.limits, rows)
         uniforms = padded_to(inputs.uniforms, rows, samples, longest)
         inputs = SamplingInputs(*(upload(each, device) for each in (prompt, limits, uniforms)))
         steps = range(forced + 1, forced + longest)
-        _, output = decode_fixed_shapes(begin, (inputs, *more), steps, **replaying)
+        _, output = decode_fixed_shapes(begin, (inputs, *extra_inputs), steps, **graph_options)
 
     length = int(output[forced:].ne(rules.pad).any(dim=1).sum())
     by_row, greedy = output[forced : forced + length].T, int(rules.greedy)

@@ -13,7 +13,8 @@ MAX_BEAM = 1000
 class Search:
     beam: int = 5
     lenpen: float = 0.7
-    #: A translation has at most a * n + b pieces, where the source has n with its end mark.
+    #: A translation has at most a * n + b pieces, where n counts the source's pieces and its
+    #: end-of-sentence token.
     max_len_a: float = 3
     max_len_b: int = 20
     #: The most sentences and source pieces in a batch. By default the device decides.

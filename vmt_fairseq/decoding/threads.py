@@ -1,6 +1,7 @@
 """Sharing a CPU's cores among batches.
 
-A step of decoding is many small operations, which scale badly over cores. Whole batches do not.
+A step of decoding is many small operations, which gain little from more cores. Decoding several
+batches at once, each on its own cores, uses them better.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,13 +26,13 @@ def is_large(models: Sequence[Any]) -> bool:
 
 
 def workers_on(device: torch.device) -> int:
-    # Autocast holds for one thread only.
+    # Autocast is set for each thread, so the workers would run without it.
     if device.type != "cpu" or torch.is_autocast_enabled("cpu"):
         return 1
     return min(_MAX_WORKERS, torch.get_num_threads())
 
 
-def side_by_side(
+def parallel_map(
     work: Callable[[Item], Result], items: Sequence[Item], device: torch.device
 ) -> Iterator[Result]:
     """`map`, with torch's threads divided among a few workers."""
@@ -40,14 +41,15 @@ def side_by_side(
         yield from map(work, items)
         return
 
-    def with_own_share(item: Item) -> Result:
-        # torch sets a thread's count on first use, which would undo a setting made before it.
+    def with_share_of_threads(item: Item) -> Result:
+        # torch initialises a thread's count on first use, which would overwrite ours. Asking for
+        # the count makes that happen first.
         torch.get_num_threads()
         torch.set_num_threads(threads // workers)
         return work(item)
 
     try:
         with ThreadPoolExecutor(workers) as pool:
-            yield from pool.map(with_own_share, items)
+            yield from pool.map(with_share_of_threads, items)
     finally:
         torch.set_num_threads(threads)

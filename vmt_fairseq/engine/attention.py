@@ -11,7 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from vmt_fairseq.engine.shapes import aligned
 from vmt_fairseq.models.pooling import attended_keys
 
-# cuDNN's kernel, which torch prefers on recent GPUs, builds a plan for every new shape.
+# This leaves out cuDNN's kernel, which torch prefers on recent GPUs, because it is slow to start on
+# every new shape.
 GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -36,7 +37,7 @@ def join_heads(split: Tensor) -> Tensor:
 def fused_attention(
     queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None, dropout: float = 0
 ) -> Tensor:
-    """torch's own, on (rows, heads, length, head dim). Without a `bias` it is causal."""
+    """torch's attention on (rows, heads, length, head dim) tensors, causal if `bias` is None."""
     mask = None if bias is None else bias[..., : keys.size(2)]
     with sdpa_kernel(GPU_KERNELS) if queries.is_cuda else nullcontext():
         return F.scaled_dot_product_attention(
@@ -45,9 +46,9 @@ def fused_attention(
 
 
 class Memory(NamedTuple):
-    """What a few queries for each row attend to, in one step of decoding."""
+    """The keys and values that one step of decoding attends to. A row has a query for each beam."""
 
-    #: Both (rows, heads, length, head dim).
+    #: The keys and the values are both (rows, heads, length, head dim).
     keys: Tensor
     values: Tensor
     #: (rows, 1, 1 or queries, length): 0 where a key may be seen, and -inf elsewhere.
@@ -55,10 +56,11 @@ class Memory(NamedTuple):
 
     @classmethod
     def of(cls, keys_values: Tensor, bias: Tensor, *, heads: int, rows: Tensor) -> "Memory":
-        """The given rows of (batch, length, 2 * dim) projections, and of their aligned bias."""
+        """Select `rows` from (batch, length, 2 * dim) projections, and pad them to match `bias`."""
         padded = F.pad(keys_values, (0, 0, 0, bias.size(-1) - keys_values.size(1)))
         keys, values = padded.unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)
-        # Small products on a CPU are about four times as fast with the keys stored transposed.
+        # Small matrix products on a CPU are about four times as fast with the keys stored
+        # transposed.
         keys = keys.index_select(0, rows) if keys.is_cuda else keys.mT.index_select(0, rows).mT
         return cls(keys, values.index_select(0, rows), bias.index_select(0, rows))
 

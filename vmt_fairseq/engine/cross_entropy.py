@@ -31,26 +31,30 @@ class CrossEntropy:
             )
         decoder, source = transformer.decoder, transformer.encode(sources, self.rates)
         forced = TeacherForcing(decoder, source, previous, rates=self.rates)
-        features, wanted = forced.features, forced.by_token(targets)
-        counted, size = wanted != decoder.embedding.pad, decoder.vocabulary_size
+        features, token_targets = forced.features, forced.by_token(targets)
+        counted, size = token_targets != decoder.embedding.pad, decoder.vocabulary_size
 
         if self.rdrop_alpha:
             logits = F.linear(features, decoder.output_weight)[:, :size]
             log_probs = logits.log_softmax(dim=1, dtype=torch.float32)
-            nll = F.nll_loss(log_probs, wanted, ignore_index=decoder.embedding.pad, reduction="sum")
+            nll = F.nll_loss(
+                log_probs, token_targets, ignore_index=decoder.embedding.pad, reduction="sum"
+            )
             first, second = log_probs.chunk(2)
-            both_ways = ((first.exp() - second.exp()) * (first - second)).sum(dim=1)
-            divergence = both_ways.where(counted[: len(first)], 0).sum() / 2
+            symmetric_kl = ((first.exp() - second.exp()) * (first - second)).sum(dim=1)
+            divergence = symmetric_kl.where(counted[: len(first)], 0).sum() / 2
         else:
             nll = -forced.log_probs(targets).sum()
             divergence = torch.zeros_like(nll)
         loss = nll + self.rdrop_alpha * divergence
 
         if self.label_smoothing:
-            # Smoothing adds to the likelihood's loss how far the target's logit is above the mean
-            # logit. Both are linear in the features, so that takes no pass over the vocabulary.
+            # Label smoothing adds a term to the loss: how far the target's logit is above the mean
+            # logit. Both are linear in the features, so the term needs no (tokens, vocabulary)
+            # tensor.
             weight = decoder.output_weight[:size]
-            above_mean = F.embedding(wanted, weight) - weight.mean(dim=0, dtype=torch.float32)
+            mean_weight = weight.mean(dim=0, dtype=torch.float32)
+            above_mean = F.embedding(token_targets, weight) - mean_weight
             margin = (features * above_mean).sum(dim=1).where(counted, 0).sum()
             loss = loss + self.label_smoothing * size / (size - 1) * margin
         return torch.stack([loss, nll, divergence])

@@ -12,17 +12,20 @@ from torch import Tensor
 
 from vmt_fairseq.engine.attention import padding_bias
 from vmt_fairseq.engine.dropout import NO_DROPOUT, Dropout, dropout
-from vmt_fairseq.engine.layers import Embedding, Layer, for_products, layer_norm, linear
+from vmt_fairseq.engine.layers import Embedding, Layer, cast_for_autocast, layer_norm, linear
 from vmt_fairseq.engine.shapes import BLOCK, padded_to, round_up
 from vmt_fairseq.models.fusion_decoders import Encoded
 from vmt_fairseq.models.hierarchical_attention import ContextMixer, HierarchicalAttention
 
-#: The memories that cross-attention can read.
+#: The inputs that cross-attention can read, here called memories. They index lists.
 SOURCE, VIDEO = 0, 1
 
 
 class ProjectedSource(NamedTuple):
-    """An encoded batch, as the decoder attends to it. The lists have an entry for each memory."""
+    """The encoder's output, projected to the keys and values of the decoder's cross-attention.
+
+    The lists have an entry for the `SOURCE` and, under hierarchical attention, one for the `VIDEO`.
+    """
 
     #: For each layer, (sentences, length, 2 * dim).
     keys_values: list[list[Tensor]]
@@ -33,6 +36,8 @@ class ProjectedSource(NamedTuple):
 
 
 class Attending(Protocol):
+    """How the decoder attends: to whole rows in teacher forcing, or to a cache step by step."""
+
     def self_attention(self, layer: int, qkv: Tensor) -> Tensor:
         """Attention over the earlier tokens, from (tokens, 3 * dim) projections."""
 
@@ -72,7 +77,7 @@ class DirectDecoder:
         self._fuse = getattr(decoder, "fuse", None)
         self.layers = [_DecoderLayer(layer) for layer in decoder.layers.children()]
         self.heads: int = decoder.layers[0].self_attn.num_heads
-        weight = for_products(decoder.output_projection.weight)
+        weight = cast_for_autocast(decoder.output_projection.weight)
         self.vocabulary_size = len(weight)
         self.output_weight = padded_to(weight, round_up(len(weight), BLOCK))
 
@@ -98,15 +103,15 @@ class DirectDecoder:
         x = self.embedding.tokens(tokens)
         if self._fuse:
             x = self._fuse(x, video, (positions == 0)[:, None], self.embedding.scale)
-        return self.embedding.placed(x, positions, table)
+        return self.embedding.with_positions(x, positions, table)
 
     def features(
         self, x: Tensor, attending: Attending, video: Tensor | None, rates: Dropout = NO_DROPOUT
     ) -> Tensor:
-        """The (tokens, dim) output.
+        """The decoder's (tokens, dim) output, before the projection to the vocabulary.
 
-        `video` has a row for each token: a fusion rule's vector for the embeddings or, under
-        hierarchical attention, whether there is a video.
+        `video` has a row for each token. Under a rule that changes the embeddings, it is that
+        rule's vector. Under hierarchical attention, it says whether the sentence has a video.
         """
         x = dropout(x, rates.residual)
         for index, layer in enumerate(self.layers):

@@ -1,4 +1,4 @@
-"""Dropout, and the rates of a Transformer's kinds of it."""
+"""A dropout that is faster on a CPU, and the dropout rates of a Transformer."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ _LEVELS = 2**16
 
 
 class Dropout(NamedTuple):
-    """The rates that fairseq's options of these names set. The first is plain `--dropout`."""
+    """Dropout rates. `residual` is set by --dropout, and each other one by --NAME-dropout."""
 
     residual: float = 0
     attention: float = 0
@@ -26,8 +26,8 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     dropped = round(rate * _LEVELS)
     if not (x.is_cpu and 0 < dropped < _LEVELS):
         return F.dropout(x, rate) if rate else x
-    # On a CPU, torch draws its mask one number at a time. These bits are seeded from torch,
-    # whose state fairseq sets at each update and restores for a recomputation.
+    # On a CPU, torch draws its mask one number at a time, and NumPy's raw bits are faster. Their
+    # seed comes from torch, so they repeat whenever fairseq sets or restores torch's random state.
     bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
     kept = bits.view(np.uint16)[: x.numel()] >= dropped
     mask = np.multiply(kept, _LEVELS / (_LEVELS - dropped), dtype=np.float32)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vmt_fairseq.engine.attention import fused_attention, join_heads, padding_bias, split_heads
 from vmt_fairseq.engine.dropout import Dropout, dropout
-from vmt_fairseq.engine.layers import Embedding, Layer, for_products, layer_norm
+from vmt_fairseq.engine.layers import Embedding, Layer, cast_for_autocast, layer_norm
 from vmt_fairseq.engine.shapes import bucket, length_bucket, padded_to
 from vmt_fairseq.models.fusion_decoders import Encoded
 from vmt_fairseq.models.pooling import standardized
@@ -18,7 +18,7 @@ class Sources(NamedTuple):
 
     #: (sentences, length), padded on either side.
     tokens: Tensor
-    #: (sentences, segments, dim), and which of the segments are no padding.
+    #: The (sentences, segments, dim) features, and a mask that is False at their padding.
     segments: Tensor | None = None
     real_segments: Tensor | None = None
 
@@ -32,7 +32,7 @@ class Sources(NamedTuple):
         return self.select(rows.repeat(2))
 
     def bucketed(self, pad: int) -> "Sources":
-        """Padded to a shape that other batches have too. The added sentences are empty."""
+        """Pad to a shape that other batches have too. The added sentences are all padding."""
         rows, length = bucket(self.tokens.size(0)), length_bucket(self.tokens.size(1))
         tokens, *video = self
         padded = (
@@ -47,21 +47,23 @@ class DirectEncoder:
         self._layers = [Layer(layer) for layer in encoder.layers.children()]
         self._heads: int = encoder.layers[0].self_attn.num_heads
         self._video_rule = getattr(encoder, "video_rule", None)
-        self._weights_type = encoder.embed_tokens.weight.dtype
-        self._products_type = for_products(encoder.embed_tokens.weight[:1]).dtype
+        self._weights_dtype = encoder.embed_tokens.weight.dtype
+        self._compute_dtype = cast_for_autocast(encoder.embed_tokens.weight[:1]).dtype
 
     def __call__(self, sources: Sources, rates: Dropout) -> Encoded:
-        """The output in fairseq's form, which is the one that a fusion rule reads and writes."""
+        """The output has the form of fairseq's encoder, because fusion rules expect that form."""
         tokens, embedding = sources.tokens, self._embedding
         padding = tokens.eq(embedding.pad)
-        bias = padding_bias(padding, self._products_type)
+        bias = padding_bias(padding, self._compute_dtype)
 
         def attend(qkv: Tensor) -> Tensor:
             queries, keys, values = split_heads(qkv.unflatten(0, tokens.shape), 3, self._heads)
             return join_heads(fused_attention(queries, keys, values, bias, rates.attention))
 
         table = embedding.position_table(tokens.size(1))
-        x = embedding.placed(embedding.tokens(tokens), embedding.positions_of(tokens), table)
+        x = embedding.with_positions(
+            embedding.tokens(tokens), embedding.positions_of(tokens), table
+        )
         x = dropout(x.flatten(0, 1), rates.residual)
         for layer in self._layers:
             x = layer.feed_forward(layer.self_attention(x, attend, rates), rates)
@@ -69,5 +71,5 @@ class DirectEncoder:
         encoded = {"encoder_out": [states], "encoder_padding_mask": [padding]}
         if self._video_rule is None or sources.segments is None:
             return encoded
-        segments = dropout(standardized(sources.segments).to(self._weights_type), rates.video)
+        segments = dropout(standardized(sources.segments).to(self._weights_dtype), rates.video)
         return encoded | self._video_rule(encoded, segments, sources.real_segments)

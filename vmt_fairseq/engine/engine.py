@@ -1,4 +1,4 @@
-"""The engine of one model: the way in for training, validation, search and scoring."""
+"""The engine of one model, through which training, validation, search and scoring use it."""
 
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
@@ -21,7 +21,7 @@ _serial_numbers = count()
 
 
 class DirectTransformer(NamedTuple):
-    """It holds joined copies of some weights, so it must be made anew after they change."""
+    """An encoder and a decoder. They copy some weights, so make new ones after each update."""
 
     encoder: DirectEncoder
     decoder: DirectDecoder
@@ -31,15 +31,15 @@ class DirectTransformer(NamedTuple):
 
 
 class Engine:
-    """Get it from `Engine.of`. It computes what the model does, unless it has an `obstacle`."""
+    """Computes what a model does, unless `obstacle` says why it cannot. Get it from `Engine.of`."""
 
-    _known: ClassVar[WeakKeyDictionary[nn.Module, "Engine"]] = WeakKeyDictionary()
+    _engines: ClassVar[WeakKeyDictionary[nn.Module, "Engine"]] = WeakKeyDictionary()
 
     def __init__(self, model: Any) -> None:
         self.obstacle = obstacle(model)
-        #: Unlike its `id`, this never passes to another engine.
+        #: Identifies the engine in the keys of graphs. Python may reuse an `id` for a later engine.
         self.serial_number = next(_serial_numbers)
-        # The engine keeps only the model's parts, so that its graphs end with the model.
+        # A reference to the model itself would keep it, and so its graphs, in memory for ever.
         self.modules = list(model.modules())[1:]
         self._layout = self._layout_of(model)
         if self.obstacle is None:
@@ -51,17 +51,17 @@ class Engine:
     @classmethod
     def of(cls, model: nn.Module) -> "Engine":
         """The same engine as before, unless the model has been moved, cast or altered since."""
-        engine = cls._known.get(model)
+        engine = cls._engines.get(model)
         if engine is None or engine._layout != engine._layout_of(model):
-            engine = cls._known[model] = cls(model)
+            engine = cls._engines[model] = cls(model)
         return engine
 
     @classmethod
     def existing(cls, model: nn.Module) -> "Engine | None":
-        return cls._known.get(model)
+        return cls._engines.get(model)
 
     def _layout_of(self, model: nn.Module) -> list[Any]:
-        """What a recorded graph takes for granted."""
+        """All that a recorded graph assumes about the model. If it changes, the graph is stale."""
         layout: list[Any] = [len(model._forward_hooks), len(model._forward_pre_hooks)]
         layout += model._modules.values()
         for module in self.modules:
@@ -73,7 +73,7 @@ class Engine:
 
     @property
     def fixed_shapes(self) -> bool:
-        """A GPU pads batches to shapes that repeat. A CPU computes nothing that it need not."""
+        """Whether batches are padded to shapes that repeat, as a GPU's graphs need."""
         return self.device.type == "cuda"
 
     def transformer(self) -> DirectTransformer:
@@ -92,27 +92,28 @@ class Engine:
     def compute(self, key: Hashable, function: Callable[..., Tensor], *inputs: Any) -> Tensor:
         """`function(transformer, *inputs)`, with gradient where that is enabled.
 
-        A GPU replays it from graphs. `key` stands for all that the function depends on, but
-        for the weights and its inputs.
+        A GPU replays it from graphs, which are looked up by `key` and the inputs' shapes. The key
+        must cover all that the function depends on besides the weights and the inputs, or another
+        function's graph would be replayed.
         """
 
-        def plainly(*inputs: Any) -> Tensor:
+        def eagerly(*inputs: Any) -> Tensor:
             return function(self.transformer(), *inputs)
 
-        def forward_only(*inputs: Any) -> graphs.Run:
-            return graphs.Run([plainly(*inputs)])
+        def forward_only(*inputs: Any) -> graphs.ProgramRun:
+            return graphs.ProgramRun([eagerly(*inputs)])
 
         if not self.fixed_shapes:
-            return plainly(*inputs)
+            return eagerly(*inputs)
         training, cache = torch.is_grad_enabled(), graphs.GRAPHS
         program: graphs.Program = forward_only
         if training:
             trained = self._stacks, self._trained, self._gradient
-            program = partial(forward_and_backward, plainly, *trained)
+            program = partial(forward_and_backward, eagerly, *trained)
         with cache.lock:
             recording = cache.recording(self, (key, training), program, inputs)
             if recording is None:
-                return plainly(*inputs)
+                return eagerly(*inputs)
             run = cache.start(recording, inputs)
             if training:
                 return ReplayedGradient.apply(run, *self._trained)
@@ -124,5 +125,5 @@ class Engine:
 
     @cached_property
     def _gradient(self) -> Tensor:
-        """Where every backward graph writes, so that none needs space of its own for that."""
+        """One flat buffer for the weights' gradients, shared by all graphs to save memory."""
         return self._trained[0].new_empty(sum(weight.numel() for weight in self._trained))

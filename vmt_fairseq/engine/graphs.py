@@ -1,9 +1,11 @@
 """Replaying kernels from CUDA graphs, since starting them one by one takes longer than they run.
 
-A *program* is a function of tensors that returns a `Run`: its outputs, and later stages that
-update them in place. A forward pass has its backward pass as a stage, and a search has its steps.
-The function and each stage become one graph. All graphs share one pool of memory, so what a run
-keeps between its stages costs nothing once the run is over, and lasts only until another starts.
+A *program* is a function of tensors that returns a `ProgramRun`: its outputs, and later *stages*
+that update them in place. The stage of a forward pass is its backward pass, and the stages of a
+search are its steps. The function and each stage are recorded as one graph each.
+
+All graphs share one pool of memory. That keeps many graphs cheap, but it means that starting a run
+overwrites the outputs and the activations of the run before it.
 """
 
 import gc
@@ -24,19 +26,20 @@ from vmt_fairseq.engine.logs import log_once
 
 logger = logging.getLogger(__name__)
 
-#: Further shapes run without a graph.
+#: Once this many shapes have graphs, further shapes run eagerly.
 MAX_SHAPES = 256
 #: Some kernels add in no fixed order, so two runs differ by their rounding.
 _TOLERANCE = 0.01
 
 
-class Run(NamedTuple):
+class ProgramRun(NamedTuple):
     outputs: Sequence[Tensor]
     stages: Sequence[Callable[[], None]] = ()
 
 
-#: It never waits for the GPU, and does the same for all inputs of one shape.
-Program = Callable[..., Run]
+#: A program must not read a tensor's value on the host, and must start the same kernels for all
+#: inputs of one shape, because a replay runs none of its Python.
+Program = Callable[..., ProgramRun]
 
 
 class Recording(NamedTuple):
@@ -49,10 +52,14 @@ class Recording(NamedTuple):
 
 
 class GraphCache:
-    """Each new recording must match a plain run. If one fails, no graph is used again."""
+    """Records programs and replays them.
+
+    Each new recording is compared with an eager run. If one fails, no graph is used again.
+    """
 
     def __init__(self) -> None:
-        #: Hold it from a run's start until its outputs have been read.
+        #: Hold this from a run's start until its outputs have been read, or another thread's run
+        #: could overwrite them.
         self.lock = threading.RLock()
         #: The user's choice, which --no-cuda-graphs turns off.
         self.enabled = True
@@ -68,10 +75,11 @@ class GraphCache:
     def recording(
         self, owner: Any, key: Hashable, program: Program, inputs: Sequence[Any]
     ) -> Recording | None:
-        """The graphs of `program(*inputs)`, which last as long as `owner`. None if it has none.
+        """The graphs of `program(*inputs)`, recorded on first use. None if it must run eagerly.
 
-        `key` stands for everything that the program depends on, but for its inputs. Whatever
-        else it reads must stay in the same memory while `owner` lives.
+        The graphs last as long as `owner`. `key` must cover all that the program depends on besides
+        its inputs. Any other tensor that it reads must stay at the same address while `owner`
+        lives.
         """
         tensors = _tensors(inputs)
         device = tensors[0].device
@@ -95,14 +103,14 @@ class GraphCache:
                 return None
         return known.get(key)
 
-    def start(self, recording: Recording, inputs: Sequence[Any]) -> Run:
+    def start(self, recording: Recording, inputs: Sequence[Any]) -> ProgramRun:
         self._runs_started += 1
-        for slot, value in zip(recording.inputs, _tensors(inputs), strict=True):
-            slot.copy_(value)
+        for static_input, value in zip(recording.inputs, _tensors(inputs), strict=True):
+            static_input.copy_(value)
         first, *later = recording.graphs
         first.replay()
         stages = [partial(self._replay_stage, self._runs_started, graph) for graph in later]
-        return Run(recording.outputs, stages)
+        return ProgramRun(recording.outputs, stages)
 
     def _replay_stage(self, run: int, graph: torch.cuda.CUDAGraph) -> None:
         if run != self._runs_started:
@@ -113,17 +121,19 @@ class GraphCache:
         graph.replay()
 
     def _record(self, program: Program, inputs: Sequence[Any], device: torch.device) -> Recording:
-        # The plain run also loads the kernels. Both runs draw the same random numbers.
+        # The eager run is also the warm-up that CUDA needs before a capture. `fork_rng` gives it
+        # and the replay the same random numbers.
         with torch.random.fork_rng([device]):
-            expected = [each.clone() for each in _finished(run_plainly(program, inputs))]
+            expected = [each.clone() for each in _run_stages(run_eagerly(program, inputs))]
         recording = self._capture(program, inputs, device)
-        # An output may still hold the plain run's result, which a replay must write anew.
+        # An output may still hold the eager run's result, which would let a replay that writes
+        # nothing pass the check.
         for output in recording.outputs:
             output.zero_()
         with torch.random.fork_rng([device]):
-            replayed = _finished(self.start(recording, inputs))
+            replayed = _run_stages(self.start(recording, inputs))
         if not all(map(_agree, replayed, expected)):
-            raise RuntimeError("a replay gave other results than a plain run")
+            raise RuntimeError("a replay gave other results than an eager run")
         if self._bytes_held > available_memory(device) / 2:
             raise RuntimeError("they would hold more than half of the GPU's free memory")
         return recording
@@ -136,30 +146,31 @@ class GraphCache:
         if torch.cuda.mem_get_info(device)[0] < available_memory(device) / 2:
             torch.cuda.empty_cache()
         before = torch.cuda.memory_reserved(device)
-        slots = tree_map_only(Tensor, Tensor.clone, inputs)
+        static_inputs = tree_map_only(Tensor, Tensor.clone, inputs)
         graphs = [torch.cuda.CUDAGraph()]
         pool = others[0].pool() if others else torch.cuda.graph_pool_handle()
         with self._capturing(graphs[0], pool, device):
-            run = run_plainly(program, slots)
+            run = run_eagerly(program, static_inputs)
         for stage in run.stages:
             graphs.append(torch.cuda.CUDAGraph())
             with self._capturing(graphs[-1], pool, device):
                 stage()
         self._bytes_held += max(torch.cuda.memory_reserved(device) - before, 0)
-        return Recording(_tensors(slots), graphs, run.outputs)
+        return Recording(_tensors(static_inputs), graphs, run.outputs)
 
     @contextmanager
     def _capturing(self, graph: Any, pool: Any, device: torch.device) -> Iterator[None]:
-        """`torch.cuda.graph` would also empty the allocator's cache, for every graph."""
+        """Like `torch.cuda.graph`, but without emptying the allocator's cache for every graph."""
         if device not in self._streams:
             self._streams[device] = torch.cuda.Stream(device)
         torch.cuda.synchronize(device)
-        # Collecting another model's graphs would spoil the recording.
+        # If the garbage collector destroyed another model's graphs now, the capture would fail.
         collecting = gc.isenabled()
         gc.disable()
         try:
             with torch.cuda.stream(self._streams[device]):
-                # The loader's and NCCL's threads go on calling CUDA.
+                # The data loader's and NCCL's threads go on calling CUDA, which the default mode
+                # treats as an error.
                 graph.capture_begin(pool, capture_error_mode="thread_local")
                 try:
                     yield
@@ -172,7 +183,8 @@ class GraphCache:
 
     def _release(self, device: torch.device) -> None:
         self._recordings.clear()
-        # After a failed capture the generator believes that it goes on, and refuses to draw.
+        # After a failed capture, the random generator stays in capture mode and raises an error
+        # when it is used. A fresh copy of its state resets it.
         generator = torch.cuda.default_generators[device.index]
         generator.graphsafe_set_state(generator.clone_state())
         gc.collect()
@@ -183,16 +195,16 @@ def _end_capture(graph: Any, pool: Any, device: torch.device) -> None:
     try:
         graph.capture_end()
     except RuntimeError:
-        # Up to torch 2.11 the allocator would believe that the capture goes on, and then refuse
-        # to empty its cache. The function that tells it otherwise has had two names.
+        # Up to torch 2.11 the allocator would stay in capture mode, and then refuse to empty its
+        # cache. The function that ends that mode has had two names.
         for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
             with suppress(AttributeError, RuntimeError):
                 getattr(torch._C, name)(device.index, pool)
         raise
 
 
-def run_plainly(program: Program, inputs: Sequence[Any]) -> Run:
-    """Without gradient, unless the program asks for it."""
+def run_eagerly(program: Program, inputs: Sequence[Any]) -> ProgramRun:
+    """Run a program without a graph. Gradients are off, unless the program turns them on."""
     # A weight that autocast had cast earlier would enter the graph as a constant.
     cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
@@ -206,7 +218,7 @@ def run_plainly(program: Program, inputs: Sequence[Any]) -> Run:
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """For work that happens once, and so does not repay a recording."""
+    """Run without graphs inside the block. Work that happens once is not worth recording."""
     with GRAPHS.lock:
         enabled, GRAPHS.enabled = GRAPHS.enabled, False
         try:
@@ -225,7 +237,7 @@ def _tensors(inputs: Sequence[Any]) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(inputs) if leaf is not None]
 
 
-def _finished(run: Run) -> Sequence[Tensor]:
+def _run_stages(run: ProgramRun) -> Sequence[Tensor]:
     for stage in run.stages:
         stage()
     return run.outputs
@@ -239,7 +251,8 @@ def _agree(replayed: Tensor, expected: Tensor) -> bool:
 GRAPHS = GraphCache()
 _inherited: list[Recording] = []
 
-# A loader's worker is forked with copies of the graphs, and cannot call CUDA to destroy them.
+# A forked data loader's worker inherits the graphs, and cannot call CUDA to destroy them. This list
+# keeps them referenced in the worker, so that it never tries.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lambda: _inherited.extend(GRAPHS.recordings()), after_in_parent=_inherited.clear

@@ -1,6 +1,7 @@
 """What the encoder and the decoder share, as plain functions of fairseq's weights.
 
-A module's call costs as much as a small kernel, and fairseq's modules wait for the GPU.
+Calling a module takes as long as a small kernel. fairseq's modules also read values back from the
+GPU, which a CUDA graph cannot record.
 """
 
 from collections.abc import Callable
@@ -18,18 +19,19 @@ from vmt_fairseq.models.positions import sinusoids
 Function = Callable[[Tensor], Tensor]
 
 
-def for_products(weight: Tensor) -> Tensor:
-    """Cast once. Without gradient, autocast would do it again at every step."""
-    kind = weight.device.type
-    casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    return weight.to(torch.get_autocast_dtype(kind)) if casting else weight
+def cast_for_autocast(weight: Tensor) -> Tensor:
+    """Cast a weight to autocast's type now, so that decoding does not cast it at every step."""
+    device_type = weight.device.type
+    if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
+        return weight.to(torch.get_autocast_dtype(device_type))
+    return weight
 
 
 def linear(*linears: nn.Linear) -> Function:
-    """One function that gives the outputs of `linears` side by side."""
+    """One matrix product that gives the concatenated outputs of `linears`."""
 
     def joined(parts: list[Tensor]) -> Tensor:
-        return for_products(torch.cat(parts) if len(parts) > 1 else parts[0])
+        return cast_for_autocast(torch.cat(parts) if len(parts) > 1 else parts[0])
 
     bias = None if linears[0].bias is None else joined([each.bias for each in linears])
     return partial(F.linear, weight=joined([each.weight for each in linears]), bias=bias)
@@ -49,23 +51,23 @@ class Embedding:
         self.tokens: Function = stack.embed_tokens
         self.scale: float = stack.embed_scale
         self.pad: int = stack.padding_idx
-        self._positions, self._like = stack.embed_positions, stack.embed_tokens.weight
+        self._positions, self._token_weight = stack.embed_positions, stack.embed_tokens.weight
         self._norm = layer_norm(stack.layernorm_embedding)
 
     def positions_of(self, tokens: Tensor) -> Tensor:
-        """Each token's number in its row, whichever side the padding is on."""
+        """Each token's position in its sentence, from 0, whichever side the padding is on."""
         return (tokens.ne(self.pad).cumsum(dim=1) - 1).clamp(min=0)
 
     def position_table(self, length: int) -> Tensor:
         """The embeddings of the first positions. A learned table may have fewer than `length`."""
         first = self.pad + 1
         if self._positions is None:
-            return self._like.new_zeros(length, 1)
+            return self._token_weight.new_zeros(length, 1)
         if isinstance(self._positions, LearnedPositionalEmbedding):
             return self._positions.weight[first : first + length]
-        return sinusoids(first + length, self._like.size(1), self._like)[first:]
+        return sinusoids(first + length, self._token_weight.size(1), self._token_weight)[first:]
 
-    def placed(self, embedded: Tensor, positions: Tensor, table: Tensor) -> Tensor:
+    def with_positions(self, embedded: Tensor, positions: Tensor, table: Tensor) -> Tensor:
         return self._norm(torch.add(F.embedding(positions, table), embedded, alpha=self.scale))
 
 
@@ -88,7 +90,7 @@ class Layer:
         return norm(x + dropout(block(x), rates.residual))
 
     def self_attention(self, x: Tensor, attend: Function, rates: Dropout) -> Tensor:
-        """`attend` takes the queries, keys and values side by side."""
+        """`attend` is given the queries, keys and values, concatenated as (tokens, 3 * dim)."""
 
         def block(x: Tensor) -> Tensor:
             return self._output(attend(self._qkv(x)))

@@ -1,4 +1,4 @@
-"""Which models the engine can stand in for."""
+"""Which models the engine can compute. It must refuse any module that it does not reproduce."""
 
 from typing import Any
 
@@ -50,7 +50,7 @@ def obstacle(model: Any) -> str | None:
         stack = getattr(model, name)
         if type(stack) not in known:
             return f"the {name} is a {type(stack).__name__}"
-        if reason := _in_stack(stack):
+        if reason := _stack_obstacle(stack):
             return f"the {name} {reason}"
     # Fusion's own `forward` only hands the video to the encoder.
     base = FusionTransformer if isinstance(model, FusionTransformer) else TransformerModelBase
@@ -68,13 +68,13 @@ def obstacle(model: Any) -> str | None:
 
 
 def is_altered(module: nn.Module) -> bool:
-    """Whether something has been added to what the module's class computes."""
+    """Whether hooks, a replaced `forward` or --retain-dropout change what the module computes."""
     state = vars(module)
     hooks = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
     return "forward" in state or any(map(state.get, (*hooks, "apply_during_inference")))
 
 
-def _in_stack(stack: Any) -> str | None:
+def _stack_obstacle(stack: Any) -> str | None:
     if any(getattr(module, "apply_during_inference", False) for module in stack.modules()):
         return "keeps its dropout, under --retain-dropout"
     if any(map(is_altered, stack.modules())):
@@ -92,7 +92,7 @@ def _in_stack(stack: Any) -> str | None:
             return f"has a {type(layer).__name__}"
         extras += [name for name in _LAYER_EXTRAS if getattr(layer, name, None) is not None]
         attentions = [layer.self_attn, getattr(layer, "encoder_attn", layer.self_attn)]
-        plain = all(_is_plain(each, like=layers[0].self_attn) for each in attentions)
+        plain = all(_is_standard_attention(each, like=layers[0].self_attn) for each in attentions)
         if getattr(layer, "cross_self_attention", False) or not plain:
             return "has an attention that is not the standard one"
         linears = [layer.fc1, layer.fc2]
@@ -103,7 +103,7 @@ def _in_stack(stack: Any) -> str | None:
     return f"uses {extras[0]}" if extras else None
 
 
-def _is_plain(attention: Any, *, like: Any) -> bool:
+def _is_standard_attention(attention: Any, *, like: Any) -> bool:
     return (
         type(attention) in (MultiheadAttention, HierarchicalAttention)
         and (attention.num_heads, attention.embed_dim) == (like.num_heads, like.embed_dim)

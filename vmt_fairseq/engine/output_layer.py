@@ -1,4 +1,4 @@
-"""An output layer, softmax and choice of target in one differentiable step."""
+"""The targets' log-probabilities: output layer, softmax and gather as one autograd function."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# This many logits stay in a CPU's cache between the layer and the softmax.
+# A CPU computes this many logits at a time, so that they are still in its cache for the softmax.
 _CPU_CHUNK = 2**20
 
 
 class _TargetLogProbs(torch.autograd.Function):
-    """The logits' gradient is (one-hot − softmax) times one number a row.
+    """A row's gradient for the logits is (one-hot − softmax), times the row's incoming gradient.
 
-    That number can scale the narrow side of each product instead, so the backward pass is
-    two matrix products and never walks over a (tokens, vocabulary) tensor on its own.
+    That factor is applied to the (tokens, dim) side of each matrix product. The backward pass is
+    then two products, with no elementwise pass over a (tokens, vocabulary) tensor.
     """
 
     @staticmethod
@@ -26,7 +26,8 @@ class _TargetLogProbs(torch.autograd.Function):
         for tokens in banned:
             logits[:, tokens].fill_(-torch.inf)
         probs = logits.softmax(dim=1, dtype=torch.float32)
-        # Measured from the likeliest token, since the target's probability may underflow.
+        # The target's probability may underflow to zero, so its logarithm is taken as that of the
+        # likeliest token, plus the difference of their logits.
         below_best = logits.gather(1, column)[:, 0].float() - logits.amax(dim=1).float()
         log_probs = below_best + probs.amax(dim=1).log()
         error = probs.scatter_add_(1, column, probs.new_full(column.shape, -1)).to(logits.dtype)
@@ -45,7 +46,10 @@ class _TargetLogProbs(torch.autograd.Function):
 def target_log_probs(
     features: Tensor, weight: Tensor, targets: Tensor, banned: Sequence[slice]
 ) -> Tensor:
-    """log softmax(features · weightᵀ) at (tokens,) targets, in float32, without the `banned`."""
+    """log softmax(features · weightᵀ) at the (tokens,) targets, in float32.
+
+    The `banned` slices of the vocabulary get a probability of zero.
+    """
     chunk = len(features) if features.is_cuda else max(256, _CPU_CHUNK // len(weight))
     parts = zip(features.split(chunk), targets.split(chunk), strict=True)
     return torch.cat([_TargetLogProbs.apply(x, weight, y, banned) for x, y in parts])

@@ -12,28 +12,29 @@ import torch
 from torch import Tensor, nn
 from torch._utils import _unflatten_dense_tensors
 
-from vmt_fairseq.engine.graphs import Run
+from vmt_fairseq.engine.graphs import ProgramRun
 
-# The scale of the backward pass that checks a new recording. It keeps half precision in range.
+# The incoming gradient with which a new recording is checked. At 1, the gradients of a summed loss
+# could overflow half precision.
 _TRIAL_SCALE = 1 / 64
 
 
 @contextmanager
 def _aliased(stacks: nn.Module, weights: Sequence[nn.Parameter]) -> Iterator[list[Tensor]]:
-    """Inside the block, the modules hold new leaves of autograd on their weights' memory.
+    """Inside the block, each weight is replaced by a new autograd leaf that shares its memory.
 
-    `torch.func.functional_call` fails to restore a module that stands in two places, as the
-    embeddings do under --share-all-embeddings.
+    `torch.func.functional_call` would do this, but fails to restore a module that is used in two
+    places, as the embeddings are under --share-all-embeddings.
     """
     aliases: dict[int, Any] = {id(each): each.detach().requires_grad_() for each in weights}
     originals = [(module._parameters, dict(module._parameters)) for module in stacks.modules()]
-    for held, original in originals:
-        held.update({name: aliases.get(id(each), each) for name, each in original.items()})
+    for parameters, original in originals:
+        parameters.update({name: aliases.get(id(each), each) for name, each in original.items()})
     try:
         yield list(aliases.values())
     finally:
-        for held, original in originals:
-            held.update(original)
+        for parameters, original in originals:
+            parameters.update(original)
 
 
 def forward_and_backward(
@@ -42,8 +43,11 @@ def forward_and_backward(
     weights: Sequence[nn.Parameter],
     gradient: Tensor,
     *inputs: Any,
-) -> Run:
-    """A program whose stage writes the gradients of `weights` into `gradient`, end to end."""
+) -> ProgramRun:
+    """A program that computes `function`, and has the backward pass as its only stage.
+
+    That stage writes the flattened gradients of `weights` into `gradient`, one after another.
+    """
     # torch's data-parallel wrapper ties the real weights' gradients to the default stream,
     # which a recording must not touch.
     with _aliased(stacks, weights) as aliases, torch.enable_grad():
@@ -55,14 +59,14 @@ def forward_and_backward(
             parts = torch.autograd.grad(output, aliases, output_gradient, materialize_grads=True)
             torch.cat([part.flatten() for part in parts], out=gradient)
 
-    return Run([output.detach(), output_gradient, gradient], [backward])
+    return ProgramRun([output.detach(), output_gradient, gradient], [backward])
 
 
 class ReplayedGradient(torch.autograd.Function):
-    """Takes a started run of `forward_and_backward`, and its weights."""
+    """Connects a started run of `forward_and_backward` to autograd, with its weights as inputs."""
 
     @staticmethod
-    def forward(ctx: Any, run: Run, *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, run: ProgramRun, *weights: Tensor) -> Tensor:
         ctx.run, ctx.weights = run, weights
         return run.outputs[0].clone()
 
@@ -71,5 +75,6 @@ class ReplayedGradient(torch.autograd.Function):
         (_, output_gradient, gradient), [backward] = ctx.run
         output_gradient.copy_(gradients[0])
         backward()
-        # Autograd keeps these views as the weights' gradients, without a copy of each.
+        # The next replay overwrites the buffer, so it is cloned. Autograd keeps views of the clone
+        # as the weights' gradients, without copying each again.
         return None, *_unflatten_dense_tensors(gradient.clone(), ctx.weights)

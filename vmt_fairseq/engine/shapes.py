@@ -3,10 +3,10 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-#: Keys come in multiples of this. A CPU's softmax is ten times slower on shorter rows, and a
-#: GPU's fused kernel first copies a mask whose strides are anything else.
+#: Attention's keys are padded to a multiple of this. A CPU's softmax is ten times slower on shorter
+#: rows, and a GPU's fused kernel would first copy a mask of any other stride.
 ALIGNMENT = 16
-#: Logits come padded with -inf to a multiple of this.
+#: Logits are padded with -inf to a multiple of this, so that a token can be chosen block by block.
 BLOCK = 64
 
 
@@ -19,7 +19,7 @@ def aligned(length: int) -> int:
 
 
 def bucket(size: int, least_step: int = 1) -> int:
-    """The next of ..., 16, 20, 24, 28, 32, 40, 48, ..., which is under a quarter more."""
+    """Round up to one of ..., 16, 20, 24, 28, 32, 40, 48, ..., which adds less than a quarter."""
     step = 2 ** max(size.bit_length() - 3, 0)
     return round_up(size, max(step, least_step))
 
@@ -29,7 +29,7 @@ def length_bucket(length: int) -> int:
 
 
 def padded_to(tensor: Tensor, *sizes: int, value: float = 0) -> Tensor:
-    """`tensor` with its first dimensions filled up to `sizes`, at their ends."""
+    """`tensor` with its leading dimensions padded to `sizes`, at their ends."""
     missing = [size - given for size, given in zip(sizes, tensor.shape, strict=False)]
     if not any(missing):
         return tensor

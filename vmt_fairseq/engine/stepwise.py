@@ -11,15 +11,16 @@ from vmt_fairseq.engine.decoder import DirectDecoder, ProjectedSource
 from vmt_fairseq.engine.shapes import aligned
 
 # A CPU's cache starts with space for this many steps, and doubles when it is full.
-_FIRST_STEPS = 24
+_INITIAL_CACHE_STEPS = 24
 
 
 class CachedDecoding:
-    """Each row is one sentence, with one hypothesis or with `width` beams.
+    """Incremental decoding. Each row is one sentence, with one hypothesis or with `width` beams.
 
-    A row's beams share the source's keys and values. Their own go into the next free slots
-    of the row's cache and never move: a mask tells each beam which slots hold its past.
-    A row has one beam while it reads its prompt, for the first `prompt_length` of its `steps`.
+    A row's beams share the keys and values of cross-attention. For self-attention, each beam writes
+    its keys and values into the next free slot of the row's cache. The cache is never reordered: a
+    mask tells each beam which slots hold its earlier tokens. A row has one beam while it reads its
+    prompt, for the first `prompt_length` of its `steps`.
 
     On a GPU, steps after the prompt change tensors in place only, so that they can be replayed.
     """
@@ -42,7 +43,7 @@ class CachedDecoding:
             for layers, bias in zip(source.keys_values, source.biases, strict=True)
         ]
         like = self._memories[0][0].values
-        slots = self._slots_for(steps if like.is_cuda else min(steps, _FIRST_STEPS))
+        slots = self._slots_for(steps if like.is_cuda else min(steps, _INITIAL_CACHE_STEPS))
         #: (layers, slots, keys or values, rows, heads, head dim)
         self._cache = _empty_cache(like, len(decoder.layers), slots)
         #: (rows, beams, slots)
@@ -55,31 +56,35 @@ class CachedDecoding:
     def step(self, tokens: Tensor, horizon: int) -> Tensor:
         """From (rows * beams,) tokens to their (rows * beams, padded vocabulary) logits.
 
-        Attention reads the slots of `horizon` steps, and this step must be one of them.
+        Self-attention reads the slots of the first `horizon` steps, which must include this step.
+        Steps with the same horizon have the same shapes, and so can share a graph.
         """
-        in_view = self._slots_for(horizon)
-        self._clear(in_view)
+        visible_slots = self._slots_for(horizon)
+        self._clear(visible_slots)
         rows, beams, _ = self._bias.shape
         slots = self._free_slots[:beams]
         self._bias.scatter_(2, slots[:, None].expand(rows, -1, -1), 0)
         video = None if self._video is None else self._video.repeat_interleave(beams, dim=0)
         embedded = self._decoder.embed(tokens, self._position, self._table, video)
-        attending = _Step(self._cache[:, :in_view], slots, self._bias, self._memories)
+        attending = _StepAttention(
+            self._cache[:, :visible_slots], slots, self._bias, self._memories
+        )
         features = self._decoder.features(embedded, attending, video)
-        # Only rows that have ended can get past a table of learned positions.
+        # A table of learned positions may have fewer rows than there are steps. Only sentences that
+        # have ended get that far, so clamping changes no result.
         self._position.add_(1).clamp_(max=len(self._table) - 1)
         self._free_slots.add_(beams)
         return self._decoder.logits(features)
 
     def branch(self, parents: Tensor) -> None:
-        """Go on with (rows, beams) new beams, each of which continues a beam of its row."""
+        """Replace the beams. `parents` is (rows, beams): the old beam that each new one extends."""
         rows = torch.arange(len(parents), device=parents.device)[:, None]
         origins = parents.add(rows, alpha=self._bias.size(1)).flatten()
         bias = self._bias.flatten(0, 1).index_select(0, origins).view(*parents.shape, -1)
         self._bias = self._bias.copy_(bias) if bias.shape == self._bias.shape else bias
 
     def keep(self, rows: Tensor) -> None:
-        """Go on with these rows only, in this order. Only a CPU does that."""
+        """Keep only these rows, in this order. Only a CPU drops rows; a GPU's shapes stay fixed."""
         moved = rows.ne(torch.arange(len(rows))).nonzero()[:, 0]
         origins = rows[moved]
 
@@ -95,7 +100,7 @@ class CachedDecoding:
         return aligned(steps + (self._width - 1) * max(steps - self._prompt_length, 0))
 
     def _clear(self, slots: int) -> None:
-        """Make this many slots fit to be read."""
+        """Grow the cache to at least this many slots, and zero those that are not yet in use."""
         layers, capacity, *rest = self._cache.shape
         if slots > capacity:
             more = max(capacity, slots - capacity)
@@ -112,12 +117,12 @@ def _empty_cache(like: Tensor, layers: int, slots: int) -> Tensor:
     rows, heads, _, head_dim = like.shape
     if not like.is_cuda:
         return like.new_empty(layers, slots, 2, rows, heads, head_dim)
-    # A GPU's attention multiplies a slot's number by its stride in 32 bits, which would overflow
-    # if all rows lay between two slots.
+    # A GPU's attention kernel multiplies a slot's index by its stride in 32 bits. With the CPU's
+    # layout that stride spans all rows, and the product could overflow.
     return like.new_empty(layers, rows, slots, 2, heads, head_dim).movedim(1, 3)
 
 
-class _Step(NamedTuple):
+class _StepAttention(NamedTuple):
     """One step's attention. Each beam first writes its keys and values into its new slot."""
 
     cache: Tensor
@@ -127,11 +132,11 @@ class _Step(NamedTuple):
 
     def self_attention(self, layer: int, qkv: Tensor) -> Tensor:
         cache = self.cache[layer]
-        in_view, _, rows, heads, _ = cache.shape
+        visible_slots, _, rows, heads, _ = cache.shape
         parts = qkv.view(rows, len(self.slots), 3, heads, -1)
         cache.index_copy_(0, self.slots, parts[:, :, 1:].movedim(0, 2))
         keys, values = cache.permute(1, 2, 3, 0, 4)
-        past = Memory(keys, values, self.bias[:, None, :, :in_view])
+        past = Memory(keys, values, self.bias[:, None, :, :visible_slots])
         return past.attend(qkv[:, : qkv.size(1) // 3])
 
     def cross_attention(self, layer: int, memory: int, queries: Tensor) -> Tensor:

@@ -13,9 +13,9 @@ from vmt_fairseq.engine.output_layer import target_log_probs
 class TeacherForcing:
     """The decoder's `features` for `previous`, its right-padded (rows, length) input.
 
-    `sentences` gives each row's source; without it, each source has one row. The features have
-    a row for each token. A CPU leaves the padding out, which saves it a quarter of the work. A
-    GPU keeps it, so that shapes do not depend on the data.
+    `sentences` gives the index of each row's source; without it, row i belongs to source i. The
+    features have a row for each token. On a CPU the padding is left out, which saves a quarter of
+    the work. On a GPU it is kept, so that shapes do not depend on the data.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class TeacherForcing:
     ) -> None:
         self._decoder, self._source, self._sentences = decoder, source, sentences
         self._shape, self._rates, embedding = previous.shape, rates, decoder.embedding
-        self._real = (
+        self._real_indices = (
             previous.flatten().ne(embedding.pad).nonzero()[:, 0] if previous.is_cpu else None
         )
         self._biases = [self._by_row(bias) for bias in source.biases]
@@ -48,9 +48,9 @@ class TeacherForcing:
 
     def by_position(self, values: Tensor) -> Tensor:
         """From (tokens, ...) to (rows, length, ...)."""
-        if self._real is not None:
+        if self._real_indices is not None:
             padded = values.new_zeros(self._shape.numel(), *values.shape[1:])
-            values = padded.index_copy_(0, self._real, values)
+            values = padded.index_copy_(0, self._real_indices, values)
         return values.unflatten(0, self._shape)
 
     def log_probs(
@@ -60,14 +60,14 @@ class TeacherForcing:
 
         `temperatures` has one for each row. The `banned` tokens get no share of the probability.
         """
-        decoder, features, wanted = self._decoder, self.features, self.by_token(targets)
+        decoder, features, token_targets = self._decoder, self.features, self.by_token(targets)
         if temperatures is not None:
             divisors = self.by_token(temperatures[:, None].expand(self._shape))
             features = (features / divisors[:, None]).to(features.dtype)
         impossible = [slice(token, token + 1) for token in banned]
         impossible.append(slice(decoder.vocabulary_size, None))
-        log_probs = target_log_probs(features, decoder.output_weight, wanted, impossible)
-        return self.by_position(log_probs.masked_fill(wanted == decoder.embedding.pad, 0))
+        log_probs = target_log_probs(features, decoder.output_weight, token_targets, impossible)
+        return self.by_position(log_probs.masked_fill(token_targets == decoder.embedding.pad, 0))
 
     def self_attention(self, layer: int, qkv: Tensor) -> Tensor:
         queries, keys, values = split_heads(self.by_position(qkv), 3, self._decoder.heads)
@@ -84,7 +84,7 @@ class TeacherForcing:
         return self._without_padding(join_heads(attended))
 
     def _without_padding(self, values: Tensor) -> Tensor:
-        return values if self._real is None else values.index_select(0, self._real)
+        return values if self._real_indices is None else values.index_select(0, self._real_indices)
 
     def _by_row(self, of_sentences: Tensor) -> Tensor:
         if self._sentences is None:

@@ -1,1 +1,1 @@
-"""The translator and the matcher."""
+"""The translators' architectures, and the safe loading of checkpoints."""

@@ -17,8 +17,9 @@ from vmt_fairseq.models.checkpoint import load_checkpoint
 
 # These options only say where the first weights come from.
 _INITIALIZATION = re.compile(r"_path$|pretrained")
-# These may change between runs: they steer training, or show in the weights' shapes.
-_FREE = re.compile(
+# These options may differ from a checkpoint's. Either they only affect training, or a mismatch
+# shows in the weights' shapes, which loading checks.
+_MAY_DIFFER = re.compile(
     r"drop|quant_noise|_activations$|min_params|^max_\w+_positions$|freez|export|xformers|mask"
 )
 _DEFAULT_POSITIONS = 1024
@@ -31,8 +32,9 @@ _GROUPS = {
 
 
 def _flatten_groups(args: Namespace) -> None:
-    # fairseq fills a group up from its base size, and not from the architecture. That must
-    # stand where the architecture has been applied already, as in a checkpoint.
+    # fairseq fills in a group's missing values from its base size, and not from the architecture. A
+    # checkpoint was trained with those values, so they are kept if the architecture has already
+    # been applied. Otherwise the architecture is left to fill them in.
     applied = "encoder_embed_path" in args
     for group, defaults in _GROUPS.items():
         if isinstance(given := getattr(args, group, None), Mapping):
@@ -67,7 +69,7 @@ def _settings(model_cfg: Any) -> tuple[str, dict[str, Any]]:
 
 
 def layers_to_keep(option: Any) -> list[int]:
-    """fairseq holds --decoder-layers-to-keep now as a list, and now as text."""
+    """The layers of an option such as --decoder-layers-to-keep, which may be a list or text."""
     return [
         int(each)
         for each in (option.split(",") if isinstance(option, str) else option or ())
@@ -93,9 +95,10 @@ def differences(saved_cfg: Any, current_cfg: Any) -> list[str]:
                 lines.append(f"--{stack}-layers-to-keep: the checkpoint has only {count} layers")
     for name in sorted(saved.keys() | current.keys()):
         before, now = saved.get(name), current.get(name)
-        # An absent switch is off; any other absent option has a default that we cannot see.
+        # A switch that is absent on one side is off there. Any other absent option has a default
+        # that we cannot see, so it is not compared.
         comparable = (name in saved and name in current) or before is True or now is True
-        if comparable and (before or None) != (now or None) and not _FREE.search(name):
+        if comparable and (before or None) != (now or None) and not _MAY_DIFFER.search(name):
             lines.append(f"--{name.replace('_', '-')}: {before} in the checkpoint, {now} here")
     return lines
 
@@ -109,15 +112,16 @@ def adopt_settings(args: Namespace) -> str:
         raise InputError("this --arch needs fairseq-train and its --finetune-from-model.")
     arch, settings = _settings(load_checkpoint(start, lazily=True)["cfg"].model)
     set_defaults(args, **settings)
-    # The task has given these a default already, and learned positions depend on them.
+    # The task has already filled in its default for these, so `set_defaults` left them alone. They
+    # must follow the checkpoint, because they set the size of learned position embeddings.
     for name in ("max_source_positions", "max_target_positions"):
         if name in settings and getattr(args, name) == _DEFAULT_POSITIONS:
             setattr(args, name, settings[name])
     return arch
 
 
-def become(args: Namespace, arch: str) -> None:
-    """Rename the architecture, so that checkpoints load without the one that they began with."""
+def rename_architecture(args: Namespace, arch: str) -> None:
+    """Record the real architecture, so that new checkpoints load without the starting one."""
     if OmegaConf.is_config(args):
         # Hydra has chosen the model's class by now.
         if ARCH_MODEL_REGISTRY[args._name] is not ARCH_MODEL_REGISTRY[arch]:
@@ -130,6 +134,6 @@ def become(args: Namespace, arch: str) -> None:
 
 @register_model_architecture("transformer", "from_checkpoint")
 def from_checkpoint(args: Namespace) -> None:
-    """Become the architecture of `--finetune-from-model`, whatever model that holds."""
-    become(args, adopt_settings(args))
+    """Take the architecture and settings of the checkpoint in `--finetune-from-model`."""
+    rename_architecture(args, adopt_settings(args))
     ARCH_CONFIG_REGISTRY[args.arch](args)

@@ -22,7 +22,8 @@ STATE_KEY = "vmt"
 def load_checkpoint(path: str | Path, *, lazily: bool = False) -> dict[str, Any]:
     """A checkpoint's contents, on the CPU. No code in the file runs.
 
-    `lazily` maps the tensors instead of reading them, for a look at the settings.
+    `lazily` memory-maps the tensors instead of reading them, which is quicker when only the
+    settings are needed.
     """
     if not Path(path).is_file():
         raise InputError(f"there is no checkpoint {path}.")
@@ -41,7 +42,7 @@ def load_checkpoint(path: str | Path, *, lazily: bool = False) -> dict[str, Any]
 
 
 def _name_unknown_component(path: str | Path, error: Exception) -> None:
-    """fairseq can read the settings of an old checkpoint only if it knows each component."""
+    """Name the cause if an old checkpoint uses a task or model that fairseq does not know."""
     frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, KeyError) and frames[-1] == "convert_namespace_to_omegaconf":
         raise InputError(

@@ -26,7 +26,7 @@ def video_of(given: Any) -> VideoBatch:
 
 
 class FusionEncoder(TransformerEncoder):
-    """Its output has batch-first `video` entries, for a decoder that reads them."""
+    """Adds a `video` entry to its output: the batch-first tensors that the decoder reads."""
 
     reads_video = True
 

@@ -35,7 +35,8 @@ class EmbeddingFusionDecoder(TransformerDecoder):
             first = (real & (real.cumsum(dim=1) == 1))[:, -embedded.size(1) :, None]
             return self.fuse(embedded, vector, first, self.embed_scale)
 
-        # The encoder may share this table, so the hook lasts for one pass only.
+        # The encoder may share this embedding table and must not get the hook, so it is removed
+        # after this pass.
         with self.embed_tokens.register_forward_hook(hook):
             return super().extract_features(previous, encoder_out, **options)
 
@@ -51,7 +52,8 @@ class HierarchicalDecoder(TransformerDecoder):
             layer.encoder_attn = HierarchicalAttention(layer.encoder_attn)
 
     def extract_features(self, previous: Tensor, encoder_out: Encoded, **options: Any) -> Any:
-        # fairseq's layers hand on one tensor and one mask, so the two travel joined.
+        # fairseq's layers pass only one tensor and one mask to their cross-attention. So the source
+        # and the video are concatenated here, and `HierarchicalAttention` splits them.
         segments, real = encoder_out["video"]
         states = torch.cat([encoder_out["encoder_out"][0], segments.transpose(0, 1)])
         masks = encoder_out["encoder_padding_mask"][0], real

@@ -13,17 +13,18 @@ from vmt_fairseq.models.positions import sinusoids
 
 
 class FusionRule(nn.Module):
-    """A sentence without a video leaves the Transformer as it is.
+    """How the video enters the model. A sentence without a video must be computed as if text-only.
 
-    New weights do nearly that too, so that a trained text-only model can be the start.
-    The engine records `forward` in CUDA graphs, so it has no dropout and never waits for a GPU.
+    A rule's initial weights change the output little or not at all, so that training can start from
+    a text-only model. The engine records `forward` in CUDA graphs, so it must have no dropout and
+    must not read a tensor's value on the host.
     """
 
     def forward(self, encoded: Encoded, segments: Tensor, real: Tensor) -> Encoded:
         """New entries for the encoder's output, from (batch, segments, dim) features.
 
-        `real` marks the segments that are no padding. What the decoder needs goes under
-        `video`, as a list of tensors with a row for each sentence.
+        `real` is False at the segments that are padding. What the decoder needs goes under `video`,
+        as a list of tensors with a row for each sentence.
         """
         raise NotImplementedError
 
@@ -87,7 +88,7 @@ class DecoderStart(EmbeddingRule):
         return embedded + first * vector / scale
 
 
-class PlacedSegments(FusionRule):
+class PositionedSegments(FusionRule):
     """`hierarchical`: the segments with their positions, for the decoder to attend to."""
 
     def __init__(self, args: Namespace) -> None:
@@ -97,8 +98,8 @@ class PlacedSegments(FusionRule):
 
     def forward(self, encoded: Encoded, segments: Tensor, real: Tensor) -> Encoded:
         projected = self.projection(segments)
-        placed = projected + sinusoids(projected.size(1), projected.size(2), like=projected)
-        return {"video": [self.norm(placed), real]}
+        positioned = projected + sinusoids(projected.size(1), projected.size(2), like=projected)
+        return {"video": [self.norm(positioned), real]}
 
     def decoder(self, args: Namespace, plain: TransformerDecoder) -> TransformerDecoder:
         return HierarchicalDecoder(args, plain.dictionary, plain.embed_tokens)
@@ -111,31 +112,33 @@ class GatedSum(FusionRule):
         super().__init__()
         width = args.encoder_embed_dim
         self.projection = nn.Linear(args.video_dim, width)
-        # The gate starts almost shut. Had the projection started at zero instead, an open gate
-        # would not show that the video is used.
+        # The gate starts almost closed, so that a gate that opens shows that the video is used. If
+        # the projection started at zero instead, the gate could be open without any effect.
         self.gate = _constant_linear(2 * width, width, -3)
-        self._opening = torch.zeros(2)
+        self._gate_totals = torch.zeros(2)
 
     def forward(self, encoded: Encoded, segments: Tensor, real: Tensor) -> Encoded:
         states = encoded["encoder_out"][0]
         video = self.projection(masked_mean(segments, real)).expand_as(states)
-        seeing = (~encoded["encoder_padding_mask"][0] & real[:, :1]).T[..., None]
-        gate = self.gate(torch.cat([states, video], dim=2)).sigmoid() * seeing
-        if self._opening.device != gate.device:
+        has_video = (~encoded["encoder_padding_mask"][0] & real[:, :1]).T[..., None]
+        gate = self.gate(torch.cat([states, video], dim=2)).sigmoid() * has_video
+        if self._gate_totals.device != gate.device:
             with torch.inference_mode(False):
-                self._opening = torch.zeros(2, device=gate.device)
+                self._gate_totals = torch.zeros(2, device=gate.device)
         # Written in place, since a replayed CUDA graph runs no Python.
-        self._opening.copy_(torch.stack([gate.detach().float().mean(dim=2).sum(), seeing.sum()]))
+        self._gate_totals.copy_(
+            torch.stack([gate.detach().float().mean(dim=2).sum(), has_video.sum()])
+        )
         return {"encoder_out": [states + gate * video], "video": []}
 
     def means(self) -> dict[str, Tensor]:
         """The gate's mean over the source tokens that have a video."""
-        return {"gate": self._opening.clone()}
+        return {"gate": self._gate_totals.clone()}
 
 
 RULES: dict[str, type[FusionRule]] = {
     "trg-mul": TargetProduct,
     "dec-init": DecoderStart,
-    "hierarchical": PlacedSegments,
+    "hierarchical": PositionedSegments,
     "gated": GatedSum,
 }

@@ -20,17 +20,20 @@ class ContextMixer(NamedTuple):
     of_video: Function
     energy: Function
 
-    def __call__(self, query: Tensor, read: Tensor, seen: Tensor, has_video: Tensor) -> Tensor:
+    def __call__(
+        self, query: Tensor, source_context: Tensor, video_context: Tensor, has_video: Tensor
+    ) -> Tensor:
         state = self.of_state(query)
-        hidden = torch.stack([state + self.of_source(read), state + self.of_video(seen)]).tanh()
+        source, video = self.of_source(source_context), self.of_video(video_context)
+        hidden = torch.stack([state + source, state + video]).tanh()
         shares = self.energy(hidden).softmax(dim=0)
         # Doubled, so that equal shares leave the source's context at its usual size.
-        mixed = 2 * (shares[0] * read + shares[1] * seen)
-        return mixed.where(has_video, read)
+        mixed = 2 * (shares[0] * source_context + shares[1] * video_context)
+        return mixed.where(has_video, source_context)
 
 
 class HierarchicalAttention(MultiheadAttention):
-    """Stands in for a decoder layer's attention over the source, whose weights' names it keeps."""
+    """Replaces a decoder layer's cross-attention, with the same names for the source's weights."""
 
     def __init__(self, like: MultiheadAttention) -> None:
         width = like.embed_dim
@@ -47,7 +50,8 @@ class HierarchicalAttention(MultiheadAttention):
         self.video_state = nn.Linear(width, width)
         self.video_contexts = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
         self.video_energy = nn.Linear(width, 1, bias=False)
-        # Equal shares, and nothing in the video's: the layer starts as a text-only one.
+        # The two contexts start with equal shares, and the video's context starts at zero. A new
+        # layer therefore computes what a text-only one does.
         nn.init.zeros_(self.video_attention.out_proj.weight)
         nn.init.zeros_(self.video_energy.weight)
 
@@ -61,9 +65,10 @@ class HierarchicalAttention(MultiheadAttention):
     ) -> tuple[Tensor, Tensor | None]:
         padding, real = key_padding_mask
         source, segments = key.split([padding.size(1), real.size(1)])
-        read, alignment = super().forward(query, source, source, padding, **options)
+        source_context, alignment = super().forward(query, source, source, padding, **options)
 
         options |= {"need_weights": False, "need_head_weights": False}
         masked = ~attended_keys(~real)
-        seen, _ = self.video_attention(query, segments, segments, masked, **options)
-        return ContextMixer(*self.mixing_maps())(query, read, seen, real[:, :1]), alignment
+        video_context, _ = self.video_attention(query, segments, segments, masked, **options)
+        mix = ContextMixer(*self.mixing_maps())
+        return mix(query, source_context, video_context, real[:, :1]), alignment

@@ -21,7 +21,8 @@ class ImaginationTransformer(VideoTransformer):
     def build_model(cls, args: Namespace, task: Any) -> Any:
         model = super().build_model(args, task)
         model.video_head = nn.Linear(args.encoder_embed_dim, args.video_dim)
-        # torch's data-parallel wrapper stops at a trainable weight that no loss reaches.
+        # Under a criterion without the grounding loss, the head is frozen. torch's data-parallel
+        # wrapper raises an error for a trainable weight that gets no gradient.
         if run := compat.whole_config(compat.task_settings(task)):
             criterion = CRITERION_REGISTRY.get(run.criterion._name) if run.criterion else None
             model.video_head.requires_grad_(issubclass(criterion or object, GroundingCriterion))

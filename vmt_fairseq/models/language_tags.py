@@ -66,7 +66,7 @@ class LanguageTags:
 
     @property
     def forced(self) -> tuple[str, ...]:
-        """What a search must begin with. fairseq forces BART's `<s>`, but not mBART's."""
+        """The tokens that a search is forced to begin with. As in fairseq, mBART's `<s>` is not."""
         starts_with_tag = self.start != EOS
         return () if starts_with_tag and self.before_target == (BOS,) else self.before_target
 
@@ -94,14 +94,14 @@ class LanguageTags:
     def frame_source(
         self, tokens: Sequence[int], dictionary: "Dictionary | Vocabulary"
     ) -> list[int]:
-        """The tokens of a source, which end in `</s>`, as the model reads them."""
-        return _framed(self.before_source, tokens, self.after_source, dictionary)
+        """Put the tags around a source's `tokens`, in place of the `</s>` that they end in."""
+        return _with_tags(self.before_source, tokens, self.after_source, dictionary)
 
     def frame_target(
         self, tokens: Sequence[int], dictionary: "Dictionary | Vocabulary"
     ) -> list[int]:
-        """The tokens of a target, which end in `</s>`, as the model writes them after `start`."""
-        return _framed(self.before_target, tokens, self.after_target, dictionary)
+        """Put the tags around a target's `tokens`, in place of their `</s>`, but not `start`."""
+        return _with_tags(self.before_target, tokens, self.after_target, dictionary)
 
 
 #: BART has no languages to tell apart, but it begins each sentence with `<s>`.
@@ -153,7 +153,8 @@ def _of_many_to_many(task: Any, source_lang: str, target_lang: str) -> LanguageT
         source_tag = (get_lang_tok(named, style, source_spec),)
     target_tag = (get_lang_tok(target_lang, style, target_spec),) if target_spec else ()
 
-    # A --lang-dict is a file, of which the checkpoint has only the name.
+    # Without --langs, fairseq takes the languages from the pairs, or from --lang-dict. The
+    # checkpoint has only that file's name, so in that case no tags can be added here.
     langs = _listed(_setting(task, "langs"))
     if not langs and not _setting(task, "lang_dict"):
         langs = sorted({lang for pair in trained_directions(task) for lang in pair})
@@ -168,7 +169,7 @@ def _of_many_to_many(task: Any, source_lang: str, target_lang: str) -> LanguageT
     return LanguageTags(before_source=source_tag, before_target=target_tag, added=added)
 
 
-def _framed(
+def _with_tags(
     before: Sequence[str],
     tokens: Sequence[int],
     after: Sequence[str],

@@ -20,5 +20,9 @@ def attended_keys(padding: Tensor) -> Tensor:
 
 
 def standardized(features: Tensor) -> Tensor:
-    """Backbones differ in scale by orders of magnitude, and a GRU or a tanh saturates."""
+    """Give each feature vector a mean of zero and a variance of one.
+
+    Backbones differ in scale by orders of magnitude, and large inputs would saturate a GRU or a
+    tanh.
+    """
     return F.layer_norm(features.float(), features.shape[-1:])

@@ -19,6 +19,6 @@ def sinusoids(length: int, dim: int, like: Tensor) -> Tensor:
 
 @cache
 def _table(rows: int, dim: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """Never freed, because a CUDA graph may go on reading it."""
+    """The cache never frees a table, because a CUDA graph may go on reading its memory."""
     with torch.inference_mode(False):
         return upload(SinusoidalPositionalEmbedding.get_embedding(rows, dim), device).to(dtype)

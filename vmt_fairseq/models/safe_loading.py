@@ -1,4 +1,4 @@
-"""Reading a checkpoint of any age of fairseq, without running anything that it holds."""
+"""Reading a checkpoint from any version of fairseq, without running any code that it holds."""
 
 import ast
 import itertools
@@ -64,7 +64,7 @@ def _empty_dict(*_: Any) -> dict[Any, Any]:
 
 
 def read_safely(file: str | Path | IO[bytes], **options: Any) -> Any:
-    """`torch.load`, with the settings as plain values that neither omegaconf nor `eval` acts on."""
+    """`torch.load` that runs no code, and escapes settings that omegaconf or `eval` would run."""
     options |= {"map_location": "cpu", "weights_only": True}
     with _LOADING:
         compat.allow_fairseq_checkpoints()
@@ -83,14 +83,15 @@ def read_safely(file: str | Path | IO[bytes], **options: Any) -> Any:
 
 
 def with_safe_reading(load: Any, *args: Any, lazily: bool = False, **kwargs: Any) -> Any:
-    """Call fairseq's `load`, which has no way to be given a reader of its own."""
+    """Call `load`, one of fairseq's loaders, with `read_safely` in place of `torch.load`."""
 
     def read(file: Any, **_: Any) -> Any:
         mapped = lazily and zipfile.is_zipfile(file.name)
         return read_safely(file.name, mmap=True) if mapped else read_safely(file)
 
     with _LOADING:
-        # Under the plugin, `load` comes through here again, and must keep the caller's reader.
+        # The plugin wraps fairseq's loader in this function too. In such a nested call, the outer
+        # call's reader must stay, since only that one knows about `lazily`.
         if isinstance(checkpoint_utils.torch, _TorchWithReader):
             return load(*args, **kwargs)
         with mock.patch.object(checkpoint_utils, "torch", _TorchWithReader(read)):
@@ -121,7 +122,7 @@ def _plain(value: Any, seen: Iterator[int], depth: int = 0) -> Any:
         return _plain(part, seen, depth + 1)
 
     if isinstance(value, str):
-        return value if _REFERENCE.fullmatch(value) else _harmless(value)
+        return value if _REFERENCE.fullmatch(value) else _escaped(value)
     if isinstance(value, Namespace):
         return Namespace(**inner(vars(value)))
     if isinstance(value, dict):
@@ -134,8 +135,11 @@ def _plain(value: Any, seen: Iterator[int], depth: int = 0) -> Any:
     return value
 
 
-def _harmless(text: str) -> str:
-    """omegaconf would call whatever `${name:...}` names, and fairseq gives some values to eval."""
+def _escaped(text: str) -> str:
+    """Escape a setting that could run code.
+
+    omegaconf would call whatever `${name:...}` names, and fairseq passes some settings to `eval`.
+    """
     text = _without_interpolation(text)
     with suppress(*_NOT_PYTHON):
         if set(text) & set("(['\""):
@@ -151,7 +155,7 @@ def _without_interpolation(text: str) -> str:
 
 
 def _resolved(value: Any, root: Any) -> Any:
-    """With each `${group.name}` replaced. Those in a Namespace are left for fairseq."""
+    """Replace each `${group.name}` by its value. Those in a Namespace are left for fairseq."""
     if isinstance(value, dict):
         return {key: _resolved(part, root) for key, part in value.items()}
     if isinstance(value, list):
@@ -167,7 +171,8 @@ def _follow(text: str, root: Any) -> Any:
         value = root
         for name in match[1].split("."):
             value = value.get(name, {}) if isinstance(value, dict) else {}
-    # A reference to a whole group could double the configuration again and again.
+    # Only references to plain values and short lists are resolved. Groups that refer to other
+    # groups could make the configuration grow exponentially.
     parts = value if isinstance(value, list) and len(value) <= MAX_DEPTH else [value]
     if any(isinstance(part, dict | list) or _REFERENCE.fullmatch(str(part)) for part in parts):
         return _without_interpolation(text)

@@ -10,7 +10,7 @@ from fairseq.models.transformer import TransformerModel
 from torch import Tensor
 
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.models.architecture import adopt_settings, become, set_defaults
+from vmt_fairseq.models.architecture import adopt_settings, rename_architecture, set_defaults
 from vmt_fairseq.models.translator import vmt_transformer, vmt_transformer_tiny
 from vmt_fairseq.protocols import video_features_of
 
@@ -59,7 +59,7 @@ def register_sizes(family: str, **defaults: Any) -> None:
 
     def as_in_checkpoint(args: Namespace) -> None:
         adopt_settings(args)
-        become(args, model)
+        rename_architecture(args, model)
         sized(vmt_transformer)(args)
 
     register_model_architecture(model, model)(sized(vmt_transformer))

@@ -20,20 +20,20 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Request:
+class _UntranslatedSettings:
     share: float
     need_video: bool
     seed: int
 
 
 class CaptionedTranslationTask(LastingWorkersMixin, TranslationTask):
-    _untranslated: _Request | None = None
-    #: The video of each caption that follows the training pairs.
+    _untranslated: _UntranslatedSettings | None = None
+    #: The video id of each untranslated caption. In the dataset, these follow the training pairs.
     _caption_videos: tuple[str, ...] = ()
 
     def train_on_untranslated(self, share: float, *, need_video: bool, seed: int) -> None:
-        """Called by a criterion, before the splits load, that can reward such sentences."""
-        self._untranslated = _Request(share, need_video, seed)
+        """Also train on untranslated sentences. A criterion calls this before the data loads."""
+        self._untranslated = _UntranslatedSettings(share, need_video, seed)
 
     def load_dataset(self, split: str, epoch: int = 1, **options: Any) -> None:
         super().load_dataset(split, epoch=epoch, **options)
@@ -47,21 +47,23 @@ class CaptionedTranslationTask(LastingWorkersMixin, TranslationTask):
             sources = Vocabulary.load(data.folder, lang).encode_all([text for _, text in rows])
             self.datasets[split] = with_blank_targets(self.datasets[split], sources)
 
-    def _mixed(self, dataset: Any, request: _Request, has_target: np.ndarray) -> UntranslatedMix:
+    def _mix_untranslated(
+        self, dataset: Any, settings: _UntranslatedSettings, has_target: np.ndarray
+    ) -> UntranslatedMix:
         """The training split, in which pairs with a blank target count as untranslated too."""
         has_videos = isinstance(dataset, VideoDataset)
         rows = np.sort(dataset.ordered_indices())
         translated, untranslated = rows[has_target[rows]], rows[~has_target[rows]]
-        if has_videos and request.need_video:
+        if has_videos and settings.need_video:
             untranslated = untranslated[dataset.found[untranslated]]
         if not len(untranslated):
-            with_features = " but have features" if request.need_video else ""
+            with_features = " but have features" if settings.need_video else ""
             raise InputError(
                 f"--untranslated-share needs {self.cfg.source_lang} captions that have no "
                 f"translation{with_features}, and {self.cfg.data} "
                 f"has none. Give `vmt prepare` some with --captions {self.cfg.source_lang}=FILE."
             )
-        if request.share < 1 and not len(translated):
+        if settings.share < 1 and not len(translated):
             raise InputError(
                 "no training pair has features, so --missing-videos drop leaves none. Pass keep."
             )
@@ -70,11 +72,11 @@ class CaptionedTranslationTask(LastingWorkersMixin, TranslationTask):
             translated=translated,
             untranslated=untranslated,
             source_sizes=(dataset.dataset if has_videos else dataset).src_sizes,
-            share=request.share,
-            seed=request.seed,
+            share=settings.share,
+            seed=settings.seed,
         )
         logger.info(
-            f"an epoch has {len(translated) if request.share < 1 else 0:,} pairs, and draws "
+            f"an epoch has {len(translated) if settings.share < 1 else 0:,} pairs, and draws "
             f"{mix.untranslated_per_epoch:,} from {len(untranslated):,} untranslated sentences"
         )
         return mix

@@ -21,7 +21,7 @@ Frame = Callable[[Sequence[int], Dictionary], list[int]]
 
 
 class TaggedTranslationTask(TranslationTask):
-    """Gives a checkpoint the input and the search that its own task would."""
+    """Adds tags to the data and to the search, as the task that trained the checkpoint did."""
 
     #: None for a model of one language pair.
     tags: LanguageTags | None = None
@@ -30,22 +30,23 @@ class TaggedTranslationTask(TranslationTask):
     def setup_task(cls, cfg: Any, **options: Any) -> "TaggedTranslationTask":
         task = super().setup_task(cfg, **options)
         run = compat.whole_config(cfg)
-        # A task that a checkpoint describes gets its tags in `load_state_dict`.
+        # A task that is built from a checkpoint's own settings gets its tags in `load_state_dict`.
         if run is not None and not options.get("from_checkpoint"):
             tags = {task._tags_of(path): path for path in _checkpoints(run) if path.is_file()}
             if len(tags) > 1:
                 names = " and ".join(map(str, tags.values()))
                 raise InputError(f"{names} need different language tags, so they make no ensemble.")
             for found, path in tags.items():
-                task._adopt(found, name=str(path))
+                task._use_tags(found, name=str(path))
             if task.tags:
-                # The tags are those of this pair, so a checkpoint must say which it is.
+                # The tags belong to this language pair. fairseq may have inferred the pair from the
+                # data, so it is written into the settings that checkpoints save.
                 run.task.source_lang, run.task.target_lang = cfg.source_lang, cfg.target_lang
         return task
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.tags is None and (stored := our_state(state_dict).get(TAGS_KEY)):
-            self._adopt(LanguageTags.from_state(stored), name="the checkpoint")
+            self._use_tags(LanguageTags.from_state(stored), name="the checkpoint")
         super().load_state_dict(state_dict)
 
     def _tags_of(self, path: Path) -> LanguageTags | None:
@@ -61,7 +62,7 @@ class TaggedTranslationTask(TranslationTask):
             )
         return LanguageTags.of(task, stored, *langs, name=str(path))
 
-    def _adopt(self, tags: LanguageTags | None, *, name: str) -> None:
+    def _use_tags(self, tags: LanguageTags | None, *, name: str) -> None:
         self.tags = tags
         if tags is not None:
             if self.cfg.num_batch_buckets or self.cfg.load_alignments:
@@ -81,10 +82,12 @@ class TaggedTranslationTask(TranslationTask):
     def _with_tags(self, pairs: LanguagePairDataset) -> LanguagePairDataset:
         if self.tags is None:
             return pairs
-        source = _Framed(pairs.src, pairs.src_sizes, self.tags.frame_source, self.src_dict)
+        source = _TaggedDataset(pairs.src, pairs.src_sizes, self.tags.frame_source, self.src_dict)
         target = None
         if pairs.tgt is not None:
-            target = _Framed(pairs.tgt, pairs.tgt_sizes, self.tags.frame_target, self.tgt_dict)
+            target = _TaggedDataset(
+                pairs.tgt, pairs.tgt_sizes, self.tags.frame_target, self.tgt_dict
+            )
         return LanguagePairDataset(
             source,
             source.sizes,
@@ -134,14 +137,14 @@ class TaggedTranslationTask(TranslationTask):
 
 
 def _checkpoints(run: Any) -> list[Path]:
-    """Those that a command will generate with, or else the one that it will train from."""
+    """The checkpoints that the command generates with, or else the one that it trains from."""
     if run.common_eval.path:
         return [Path(path) for path in utils.split_paths(run.common_eval.path)]
     start = checkpoint_to_load(run.checkpoint)
     return [start] if start else []
 
 
-class _Framed(BaseWrapperDataset):
+class _TaggedDataset(BaseWrapperDataset):
     """One side of a split, with its tags."""
 
     def __init__(self, rows: Any, sizes: np.ndarray, frame: Frame, dictionary: Dictionary) -> None:

@@ -104,7 +104,8 @@ class VideoMatchingTask(LastingWorkersMixin, FairseqTask):
         return super().build_criterion(cfg, *args, **kwargs)
 
     def load_dataset(self, split: str, **_: Any) -> None:
-        # Validation asks what the reward will ask: does a translation find its video?
+        # Validation uses only the parallel captions, because the reward will ask whether a
+        # translation matches its video.
         training = split == self.cfg.train_subset
         which: CaptionSet = self.cfg.captions if training else "parallel"
         store, policy = self.video_features, self.cfg.missing_videos
@@ -133,7 +134,7 @@ class VideoMatchingTask(LastingWorkersMixin, FairseqTask):
         return loss, sample_size, log
 
     def _recall(self, split: str, model: Any) -> dict[str, float]:
-        """The mean over the languages, and each one's own sum."""
+        """Each recall's mean over the languages, their sum `rsum`, and each language's sum."""
         store = self.video_features
         encoder = TrainedEncoder(model, self.vocabulary, FeatureKind.of(store), name="in training")
         matcher = Matcher(encoder)
@@ -152,7 +153,7 @@ class VideoMatchingTask(LastingWorkersMixin, FairseqTask):
 
 
 def _loader_workers() -> int:
-    """Reading a batch of videos takes tens of milliseconds, and a GPU would wait for one worker."""
+    """How many processes load data. A batch takes tens of milliseconds, so a GPU needs several."""
     gpus = torch.cuda.device_count()
     return min(max((os.cpu_count() or 1) // (2 * gpus), 1), 4) if gpus else 1
 

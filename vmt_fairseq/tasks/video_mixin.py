@@ -85,7 +85,7 @@ class VideoTaskMixin:
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **kw: Any) -> None:
         super().load_dataset(split, epoch=epoch, combine=combine, **kw)  # type: ignore[misc]
-        # Some tasks keep the dataset of the epoch before.
+        # Some tasks keep the previous epoch's dataset, which already has its videos.
         if self.video_features is None or isinstance(self.datasets[split], VideoDataset):
             return
         settings, training = compat.task_settings(self), split == compat.train_subset(self)

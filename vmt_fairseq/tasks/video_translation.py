@@ -1,4 +1,4 @@
-"""The `video_translation` task: fairseq's translation, with videos and a sound BLEU."""
+"""The `video_translation` task: fairseq's translation, with videos and our own validation BLEU."""
 
 import dataclasses
 import json
@@ -64,8 +64,8 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
         parser.set_defaults(best_checkpoint_metric=UNCHOSEN)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        # This skips TranslationTask, as do `valid_step` and `reduce_metrics`: they replace its
-        # --eval-bleu.
+        # This method, `valid_step` and `reduce_metrics` skip TranslationTask's versions. All that
+        # those add is fairseq's --eval-bleu, which our validation replaces.
         return FairseqTask.build_model(self, cfg, from_checkpoint)
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
@@ -76,7 +76,8 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
         if self.tags:
             store_in_checkpoints(self, **{TAGS_KEY: self.tags.to_state()})
         criterion = super().build_criterion(cfg, *args, **kwargs)
-        # The criterion may have chosen its own objective.
+        # This follows the criterion's creation, because a criterion may choose its own metric for
+        # the best checkpoint.
         orient_metric(cfg, default="bleu")
         self._prepare_validation()
         return criterion
@@ -119,7 +120,7 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
         if split != compat.train_subset(self):
             return
         if self._untranslated:
-            self.datasets[split] = self._mixed(dataset, self._untranslated, has_target)
+            self.datasets[split] = self._mix_untranslated(dataset, self._untranslated, has_target)
         else:
             self._trainable = dataset, has_target
             if lines := (np.flatnonzero(~has_target) + 1).tolist():
@@ -159,8 +160,8 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
         criterion = self._on_engine(criterion)
         loss, sample_size, log = FairseqTask.valid_step(self, sample, model, criterion)
         models = [unwrapped(model)]
-        found = self.inference_step(self.build_generator(models, self._search), models, sample)
-        log |= self._validation.entries(best_tokens(found), sample["target"].tolist())
+        hypotheses = self.inference_step(self.build_generator(models, self._search), models, sample)
+        log |= self._validation.entries(best_tokens(hypotheses), sample["target"].tolist())
         return loss, sample_size, log | rule_entries(model)
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
