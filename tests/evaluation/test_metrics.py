@@ -1,4 +1,5 @@
 import random
+from itertools import zip_longest
 
 import pytest
 import sacrebleu
@@ -12,15 +13,22 @@ PIECES = [*"ab1 .,-\t\n狗😀", "a b ", "&quot;", "<skipped>"]
 LINES = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 
 
+def without_blanks(references):
+    return [line for line in references if line.strip()] or references[:1]
+
+
 def assert_equal_to_sacrebleu(name, tokenize, hypotheses, references):
     ours = METRICS[name](MetricSettings(tokenize))
     corpus = {"bleu": sacrebleu.BLEU(tokenize=tokenize), "chrf": sacrebleu.CHRF()}[name]
     single = sacrebleu.BLEU(tokenize=tokenize, effective_order=True) if name == "bleu" else corpus
     statistics = ours.statistics(hypotheses, references)
-    assert ours.corpus_score(statistics.sum(0)) == corpus.corpus_score(hypotheses, references).score
+    corpus.corpus_score(hypotheses, references)
     assert ours.signature(len(references)) == str(corpus.get_signature())
-    rows = zip(hypotheses, *references, strict=True)
-    expected = [single.sentence_score(line, rest).score for line, *rest in rows]
+    rows = [without_blanks(row) for row in zip(*references, strict=True)]
+    # To sacreBLEU, None is a reference that a sentence lacks.
+    references = list(zip_longest(*rows))
+    assert ours.corpus_score(statistics.sum(0)) == corpus.corpus_score(hypotheses, references).score
+    expected = [single.sentence_score(*pair).score for pair in zip(hypotheses, rows, strict=True)]
     assert ours.sentence_scores(statistics) == pytest.approx(expected, rel=1e-12, abs=0)
 
 
@@ -54,7 +62,7 @@ def test_length_neutral_bleu_is_add_one_smoothing_with_a_longer_reference(rows):
     hypotheses, *references = zip(*rows, strict=True)
     ours, expected = METRICS["bleu"](MetricSettings("char")), []
     for line, *rest in rows:
-        plain = sacrebleu.sentence_bleu(line, rest, tokenize="char")
+        plain = sacrebleu.sentence_bleu(line, without_blanks(rest), tokenize="char")
         counts = plain.counts, plain.totals, plain.sys_len, plain.ref_len + 1
         expected.append(sacrebleu.BLEU.compute_bleu(*counts, "add-k", effective_order=True).score)
     statistics = ours.statistics(hypotheses, references)

@@ -9,7 +9,7 @@ from typing import Any
 def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "score",
-        help="BLEU, chrF, TER and METEOR of a translation, and a paired test against a baseline",
+        help="BLEU, chrF, TER, METEOR and CIDEr, and a paired test against a baseline",
         description="Score translations as sacreBLEU does. Every file has one sentence a line.",
     )
     parser.add_argument("hypotheses", type=Path, metavar="HYP", help="the system's output")
@@ -33,7 +33,8 @@ def add_command(commands: Any) -> None:
         "--metrics",
         default="bleu,chrf",
         metavar="NAMES",
-        help="any of bleu, chrf, ter and meteor; BLEU is always given (default: %(default)s)",
+        help="any of bleu, chrf, ter, meteor and cider; BLEU is always given "
+        "(default: %(default)s)",
     )
     parser.add_argument(
         "--meteor-jar", type=Path, metavar="FILE", help="meteor-1.5.jar (default: $METEOR_JAR)"
@@ -76,7 +77,7 @@ def _run(args: argparse.Namespace) -> None:
         if each.baseline is not None and each.gain_interval:
             low, high = each.gain_interval
             print(
-                f"baseline {label:6} {each.baseline:6.2f}  "
+                f"baseline {label:7}{each.baseline:6.2f}  "
                 f"difference {each.score - each.baseline:+.2f}, "
                 f"95% interval {low:+.2f} to {high:+.2f}, p = {each.p_value:.3f}"
             )

@@ -1,10 +1,11 @@
 """The table of metrics. A new metric is one class here, and one entry in `METRICS`."""
 
+import html
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -15,6 +16,7 @@ from tqdm import tqdm
 
 from vmt_fairseq.data.text.languages import language_code
 from vmt_fairseq.errors import InputError
+from vmt_fairseq.evaluation.cider import TfIdf, cider_d
 from vmt_fairseq.evaluation.meteor_jar import FULLY_SUPPORTED, STEMMED, MeteorJar
 from vmt_fairseq.evaluation.ngrams import Sentences, clipped_matches
 
@@ -22,7 +24,7 @@ from vmt_fairseq.evaluation.ngrams import Sentences, clipped_matches
 TOKENIZERS = ("13a", "char", "intl", "none", "zh")
 #: Sentences that are counted at a time, which bounds the memory.
 _BLOCK = 1024
-#: One list of lines for each reference translation.
+#: One list of lines for each reference translation. A sentence that has fewer has blank lines.
 References = Sequence[Sequence[str]]
 _Item = TypeVar("_Item")
 #: 13a's rules never look past a space, so it is given one word at a time, and words are remembered.
@@ -51,12 +53,20 @@ class Metric(ABC):
 
     def statistics(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
         """Shape (sentences, width)."""
-        rows = np.empty((len(hypotheses), self.width))
+        rows, references = np.empty((len(hypotheses), self.width)), self._filled(references)
         starts = range(0, len(hypotheses), _BLOCK)
         for start in tqdm(starts, self.label, unit_scale=_BLOCK, delay=5, leave=False):
             block = slice(start, start + _BLOCK)
             rows[block] = self._count(hypotheses[block], [lines[block] for lines in references])
         return rows
+
+    def _filled(self, references: References) -> References:
+        """A blank would count as the shortest reference, so one of the others takes its place."""
+        firsts = [next(filter(str.strip, row), row[0]) for row in zip(*references, strict=True)]
+        return [
+            [line if line.strip() else first for line, first in zip(lines, firsts, strict=True)]
+            for lines in references
+        ]
 
     @abstractmethod
     def _count(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
@@ -73,6 +83,11 @@ class Metric(ABC):
     @abstractmethod
     def signature(self, references: int) -> str:
         """The settings under which another score compares with this one."""
+
+
+def as_references(rows: Iterable[Sequence[str]]) -> References:
+    """From each sentence's own references, however many it has."""
+    return list(zip_longest(*rows, fillvalue=""))
 
 
 def _signature(scorer: sacrebleu.metrics.base.Metric, references: int) -> str:
@@ -251,7 +266,65 @@ class Meteor(Metric):
         return f"nrefs:{references}|lang:{self._language}|{form}|version:1.5"
 
 
-METRICS: dict[str, type[Metric]] = {"bleu": Bleu, "chrf": Chrf, "ter": Ter, "meteor": Meteor}
+class Cider(Metric):
+    """The statistics are a sentence's CIDEr-D, and 1 to count it.
+
+    An n-gram weighs more the fewer sentences have it in their references. Those are the references
+    that `statistics` is given, unless a `corpus` is, as a batch needs. With `mark_ends`, the end of
+    a sentence is a word too.
+    """
+
+    label, width = "CIDEr-D", 2
+
+    def __init__(
+        self, settings: MetricSettings, corpus: References | None = None, *, mark_ends: bool = False
+    ) -> None:
+        super().__init__(settings)
+        self._bleu, self._end = Bleu(settings), ["</s>"] if mark_ends else []
+        self._tf_idf = None
+        if corpus is not None:
+            self._tf_idf = TfIdf(map(self._tokenized, zip(*corpus, strict=True)))
+
+    def words(self, line: str) -> list[str]:
+        """BLEU's words, in lower case and without punctuation, as in COCO's evaluation."""
+        words = self._bleu.words(html.unescape(line).lower())
+        return [word for word in words if any(map(str.isalnum, word))] + self._end
+
+    def _tokenized(self, references: Sequence[str]) -> list[list[str]]:
+        return [self.words(line) for line in references if line.strip()]
+
+    def statistics(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
+        if self._tf_idf is None:
+            return Cider(self.settings, references).statistics(hypotheses, references)
+        return super().statistics(hypotheses, references)
+
+    def _filled(self, references: References) -> References:
+        """The score is a mean over the references, in which none may count twice."""
+        return references
+
+    def _count(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
+        assert self._tf_idf
+        vector = self._tf_idf.vector
+        groups, group_of = _distinct(list(zip(*references, strict=True)))
+        wanted = [[*map(vector, self._tokenized(group))] for group in groups]
+        rows = zip(hypotheses, group_of, strict=True)
+        return np.array([(cider_d(vector(self.words(x)), wanted[group]), 1) for x, group in rows])
+
+    def corpus_score(self, totals: Sequence[float]) -> float:
+        total, sentences = totals
+        return 100 * total / max(sentences, 1)
+
+    def signature(self, references: int) -> str:
+        return f"nrefs:{references}|case:lc|punct:no|tok:{self.settings.tokenize}"
+
+
+METRICS: dict[str, type[Metric]] = {
+    "bleu": Bleu,
+    "chrf": Chrf,
+    "ter": Ter,
+    "meteor": Meteor,
+    "cider": Cider,
+}
 DEFAULT_METRICS = ("bleu", "chrf")
 
 

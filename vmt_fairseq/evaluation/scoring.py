@@ -51,6 +51,7 @@ class Score:
     chrf_signature: str | None = None
     ter: float | None = None
     meteor: float | None = None
+    cider: float | None = None
     baseline_bleu: float | None = None
     bleu_gain_interval: list[float] | None = None
     p_value: float | None = None
@@ -76,13 +77,14 @@ def score(
 
     :param hypotheses: The system's translation of each line.
     :param references: A list of whole reference translations, each with a sentence for each line.
+        A line that has fewer references than others has blanks.
     :param lang: The translations' language, which METEOR needs.
     :param tokenize: BLEU's tokenizer: 13a, char, intl, none or zh. The default is the one that
         suits the references' script.
     :param baseline: Another system's translations, to test the difference against.
     :param ids: Each line's video, or None, so that the test resamples whole videos.
-    :param metrics: Some of bleu, chrf, ter and meteor, as a list or with commas between them.
-        BLEU is always computed.
+    :param metrics: Some of bleu, chrf, ter, meteor and cider, as a list or with commas between
+        them. BLEU is always computed.
     :param meteor_jar: The path of METEOR's jar file. The default is the variable METEOR_JAR.
     """
     hypotheses = as_sentences(hypotheses, "hypotheses")
@@ -133,6 +135,7 @@ def score(
         chrf=values.get("chrf"),
         ter=values.get("ter"),
         meteor=values.get("meteor"),
+        cider=values.get("cider"),
         length_ratio=Bleu.length_ratio(statistics["bleu"][0]),
         sentences=len(hypotheses),
         signature=signatures["bleu"],

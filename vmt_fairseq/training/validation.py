@@ -10,6 +10,7 @@ from typing import Any, Literal
 from fairseq.logging import metrics
 
 from vmt_fairseq import compat
+from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.metrics import METRICS, Metric, MetricSettings
 from vmt_fairseq.protocols import OurTranslationTask
 from vmt_fairseq.training.best_checkpoint import orient_metric
@@ -111,6 +112,8 @@ def _wanted(part: Any) -> list[str]:
 
 
 def _metrics(text: TargetText, names: list[str], decoding: str) -> dict[str, Metric]:
+    if "cider" in names:
+        raise InputError("only --task video_captioning can choose its best checkpoint by cider.")
     settings = MetricSettings(text.bleu_tokenizer, text.lang)
     chosen = {name: METRICS[name.removeprefix("greedy_")](settings) for name in names}
     for name in chosen:
