@@ -1,3 +1,4 @@
+import compileall
 import os
 from collections import Counter
 from pathlib import Path
@@ -8,6 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 from hypothesis import settings
 
+import vmt_fairseq
 from tests import toy
 from tests.recipe.workspace import workspace  # noqa: F401  (a fixture of the recipe and report tests)
 
@@ -15,6 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 FEW_BUT_SLOW = ("test_demo.py", "test_examples.py", "test_check_gpu.py", "test_end_to_end.py")
+
+
+def pytest_sessionstart():
+    """Under PYTHONDONTWRITEBYTECODE, every command of a test would compile the package anew."""
+    compileall.compile_dir(Path(vmt_fairseq.__file__).parent, quiet=2)
 
 
 def pytest_collection_modifyitems(items):
