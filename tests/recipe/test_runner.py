@@ -113,13 +113,15 @@ def test_a_failed_stage_is_not_finished_and_leaves_no_old_results(workspace):
 def test_a_stages_own_message_is_shown_whatever_its_launcher_adds(workspace, monkeypatch, prefix):
     monkeypatch.setattr(runner, "check_commands", lambda *_: {})
     saves = 'for to; do :; done; touch "$to/checkpoint_last.pt"'
-    Path("launch.sh").write_text(f"{saves}; echo '{prefix}: it runs away.'; seq 50; exit 1")
+    Path("launch.sh").write_text(
+        f"{saves}; echo '{prefix}: it runs away.'; echo Lower --lr.; seq 50; exit 1"
+    )
     workspace.write("""
         format_version: 1
         settings: {launcher: sh launch.sh}
         stages: {train: fairseq-train data}
     """)
-    assert "stage train stopped: it runs away.\n" in workspace.refused()
+    assert "stage train stopped: it runs away.\nLower --lr.\n" in workspace.refused()
     # The resumed training writes to the same log, and fails for another reason.
     Path("launch.sh").write_text("echo no memory; exit 1")
     assert "runs away" not in (message := workspace.refused()) and "no memory" in message
@@ -128,6 +130,13 @@ def test_a_stages_own_message_is_shown_whatever_its_launcher_adds(workspace, mon
 def test_a_stage_that_omits_an_output_fails(workspace):
     workspace.write(Path("recipe.yaml").read_text().replace("${stage.a}/out", "${stage.a}/best"))
     assert "stage a did not write" in workspace.refused()
+
+
+def test_a_finished_stage_that_lacks_a_file_is_kept_when_it_is_redone(workspace):
+    workspace.run()
+    (workspace.out / "a/out").rename(workspace.out / "a/renamed")
+    assert workspace.run() == ["a"]
+    assert (workspace.out / "superseded/a-incomplete/renamed").read_text() == "text one"
 
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
@@ -233,12 +242,52 @@ def test_all_commands_are_checked_before_the_first_stage(workspace):
           d: fairseq-train data --arch vmt_transformer --max-update many
           e: fairseq-train data --arch from_checkpoint --finetune-from-model ${stage.a}/out
           f: no-such-program
+          g: fairseq-train data --arch vmt_transformer --max-sentences 8 --batch-size=128
     """)
     problems = workspace.refused("launcher=no-such-launcher -n 2").splitlines()[1:]
-    assert len(problems) == 5
+    assert len(problems) == 6 and "--max-sentences and --batch-size are the same" in problems[-1]
     for expected in ["b: ", "--langg", "Did you mean --dropout?", "d: ", "'many'", "-program"]:
         assert expected in "".join(problems)
     assert "no-such-launcher" in "".join(problems) and not Path("ran.txt").exists()
+
+
+def test_a_launcher_that_does_not_wait_is_refused(workspace):
+    Path("sbatch").write_text('#!/bin/sh\nshift; exec "$@"')
+    Path("sbatch").chmod(0o755)
+    assert "sbatch does not wait" in workspace.refused("other_launcher=./sbatch --gpus=1")
+    assert len(workspace.run("other_launcher=./sbatch --wait")) == 4
+
+
+def test_a_training_by_the_users_own_script_is_resumed_and_never_emptied(workspace):
+    Path("train.sh").write_text('echo epoch >> "$1/checkpoint_last.pt"; [ ! -e fail ]')
+    workspace.write("""
+        format_version: 1
+        settings: {name: checkpoint_last.pt}
+        stages:
+          train: sh train.sh ${here}
+          use: python -S join.py ${here}/out ${stage.train}/${name}
+    """)
+    Path("fail").touch()
+    workspace.refused()
+    Path("fail").unlink()
+    workspace.run()
+    assert "is finished, but has no" in workspace.refused("name=mistyped.pt")
+    assert (workspace.out / "train/checkpoint_last.pt").read_text() == "epoch\nepoch\n"
+
+
+def test_an_interrupted_extraction_keeps_its_finished_clips(workspace):
+    Path("launch.sh").write_text('for out; do :; done; echo clip >> "$out.parts"; [ ! -e fail ]')
+    workspace.write("""
+        format_version: 1
+        settings: {other_launcher: sh launch.sh}
+        stages:
+          features: vmt features extract clips --out ${here}/f.h5
+    """)
+    Path("fail").touch()
+    workspace.refused()
+    Path("fail").unlink()
+    workspace.run()
+    assert (workspace.out / "features/f.h5.parts").read_text() == "clip\nclip\n"
 
 
 def test_training_resumes_only_its_own_checkpoint(workspace, monkeypatch):
@@ -331,6 +380,16 @@ def test_a_mistyped_file_name_never_costs_a_finished_training(workspace, monkeyp
     (workspace.out / "train/notes.txt").write_text("mine")
     assert "is finished, but has no" in workspace.refused("name=bset.pt")
     assert (workspace.out / "train/notes.txt").read_text() == "mine"
+
+
+def test_a_path_that_the_recipe_only_tests_for_is_refused_as_unused(workspace):
+    workspace.write("""
+        format_version: 1
+        inputs: {test: test.json}
+        stages: {a: [echo, {if: "${test}", then: submit}]}
+    """)
+    assert "uses test" in workspace.refused("test=other.json")
+    workspace.run("test=null")
 
 
 def test_an_option_that_would_be_overruled_is_refused(workspace):

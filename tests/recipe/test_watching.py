@@ -102,6 +102,47 @@ def test_a_stage_of_the_first_release_is_judged_by_the_dates_of_such_files(works
     assert workspace.run("second=word") == ["b.seed1"]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "./extra.sh ${here}/out",
+        "sh -c 'cat extra.sh > ${here}/out'",
+        "python -S join.py ${here}/out ${stage.first}/out:extra.sh",
+    ],
+)
+def test_a_program_and_a_file_inside_a_longer_argument_are_inputs(workspace, command):
+    workspace.write(f"""
+        format_version: 1
+        stages:
+          first: touch ${{here}}/out
+          a: {command}
+    """)
+    for version, redone in (("old", 0), ("old", 0), ("new", 1)):
+        Path("extra.sh").write_text(f'#!/bin/sh\necho {version} > "$1"')
+        Path("extra.sh").chmod(0o755)
+        workspace.out = workspace.folder / "run"
+        workspace.run()
+        assert len(list(workspace.out.glob("superseded/a-*"))) == redone
+
+
+@pytest.mark.parametrize(("given", "file"), [("more.txt",) * 2, ("./more", "more.en")])
+def test_a_file_that_appears_after_its_stage_has_run_is_a_change(workspace, given, file):
+    workspace.run(f"second={given}")
+    assert workspace.run(f"second={given}") == []
+    Path(file).write_text("found")
+    assert workspace.run(f"second={given}")[0] == "b.seed1"
+    assert workspace.run(f"second={given}") == []
+
+
+def test_a_file_that_a_stage_creates_outside_its_folder_does_not_outdate_it(workspace):
+    Path("elsewhere").mkdir()
+    workspace.write("""
+        format_version: 1
+        stages: {a: python -S join.py elsewhere/out word}
+    """)
+    assert workspace.run() == ["elsewhere"] and workspace.run() == []
+
+
 def test_an_options_name_makes_no_file_an_output(workspace):
     workspace.write("""
         format_version: 1

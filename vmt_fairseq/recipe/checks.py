@@ -1,4 +1,4 @@
-"""What can be checked before the first stage, so that a slip does not surface days later."""
+"""Checks before the first stage, so that a mistake does not stop the run days later."""
 
 import json
 import os
@@ -59,7 +59,10 @@ def _lying_in(names: set[str], out: Path, path: Path, files: list[Path]) -> Path
 
 
 def check_splits(plan: Plan, out: Path, *, maker: str | None) -> None:
-    """Check that the splits can be scored or submitted, if stage `maker` has just made the data."""
+    """Check that the splits can be scored or submitted, as soon as their data exists.
+
+    `maker` is the stage that has just finished, or None before the first stage.
+    """
     if plan.video_features and plan.video_features.maker == maker:
         FeatureStore(plan.video_features.locate(out)).close()
     if plan.data and plan.data.maker == maker:
@@ -82,6 +85,8 @@ def check_commands(
         for needed in [program, *plan.launchers.words(stage)[:1]]:
             if not shutil.which(find_program(needed)[0]):
                 problems.setdefault(f"there is no program {needed!r}.", stage.name)
+        if plan.launchers.returns_early(stage):
+            problems.setdefault("sbatch does not wait for its job. Launch with srun.", stage.name)
         if program == "vmt":
             problems.setdefault(check_vmt(arguments), stage.name)
     if training := [stage for stage in stages if stage.trains]:

@@ -62,7 +62,7 @@ _STEPS = [
 
 
 def run_demo(out: Path, services: Services) -> Results:
-    # A corpus that is there is used again, so one with other contents needs another name.
+    # An existing corpus is reused, so change this name whenever its generator changes.
     corpus = out / "synthetic_zh_en"
     with claim(out):
         if not corpus.exists():

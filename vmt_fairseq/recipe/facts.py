@@ -33,7 +33,7 @@ _KIND_OF_COMMAND = {
 
 @dataclass(frozen=True)
 class StageFacts:
-    """The path of what a stage wrote starts at the run's folder. An input's is absolute."""
+    """Paths of stages' files are relative to the run's folder, and paths of inputs are absolute."""
 
     kind: Kind = Kind.OTHER
     #: The checkpoints that it fine-tunes, averages, translates with or passes on.
@@ -43,7 +43,7 @@ class StageFacts:
     target_lang: str | None = None
     #: The split by which a training chooses its best checkpoint.
     validates_on: str | None = None
-    #: A translation's arguments, but for its models and its output.
+    #: A translation's arguments, except its models and its output.
     decoding: list[str] = field(default_factory=list)
 
     @classmethod
@@ -80,7 +80,7 @@ class StageFacts:
 
 
 def _kind(stage: Stage, given: dict[str, str]) -> Kind:
-    # A user's own script round fairseq-train counts as a training too.
+    # A user's own script around fairseq-train counts as a training too.
     if not stage.trains and "--save-dir" not in given:
         return _KIND_OF_COMMAND.get(stage.vmt_command, Kind.OTHER)
     if given.get("--task") == "video_matching":

@@ -6,6 +6,7 @@ its `rewards` if it has any.
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import sys
 from typing import Any, NoReturn
@@ -32,10 +33,14 @@ def examine(arguments: list[str]) -> dict[str, Any]:
         args, unknown = options.parse_args_and_arch(parser, arguments, parse_known=True)
     except (InputError, ValueError, OSError) as error:
         return {"problem": str(error)}
+    known = parser._option_string_actions
     if unknown:
         option = unknown[0].partition("=")[0]
-        known = parser._option_string_actions
         return {"problem": f"fairseq-train has no option {option} here. {suggest(option, known)}"}
+    given = [option for word in arguments if (option := word.partition("=")[0]) in known]
+    for first, second in itertools.combinations(given, 2):
+        if known[first] is known[second]:
+            return {"problem": f"{first} and {second} are the same option. Give only one of them."}
     if args.criterion != "multimodal_scst":
         return {}
     names = [field.name for field in dataclasses.fields(RewardSettings)]

@@ -39,7 +39,7 @@ from vmt_fairseq.recipe.records import (
 from vmt_fairseq.recipe.results import Results
 from vmt_fairseq.recipe.stage import VARIANT, Stage
 from vmt_fairseq.recipe.stored import read_stage, stage_as_run, unchanged_since_it_began
-from vmt_fairseq.recipe.watching import Identity, Watcher, files_at, watched_places
+from vmt_fairseq.recipe.watching import Identity, Watcher, absent_paths, files_at, watched_places
 
 LAST_CHECKPOINT = "checkpoint_last.pt"
 _DISTRIBUTIONS = ("torch", "fairseq", "fairseq-fixed", "sacrebleu")
@@ -74,7 +74,7 @@ def claim(path: Path) -> Iterator["RunFolder"]:
 
 
 def is_locked(path: Path) -> bool:
-    """Whether a run or one of its stages is alive. A run that starts meanwhile just waits."""
+    """Whether a run or one of its stages is alive. Asking only delays a run that is starting."""
     try:
         with open(path / PRIVATE / "lock") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -110,21 +110,29 @@ class RunFolder:
         if self._matching(folder, stage, identity):
             return
         if record := read_stage(folder):
-            name = f"{aside}-{record.fingerprint[:16]}"
-            names = itertools.chain([name], (f"{name}.{n}" for n in itertools.count(2)))
-            aside.parent.mkdir(parents=True, exist_ok=True)
-            folder.rename(next(name for name in names if not os.path.exists(name)))
+            self._set_aside(stage, record.fingerprint[:16])
         for earlier in sorted(glob.glob(glob.escape(f"{aside}-{identity.fingerprint[:16]}") + "*")):
             if self._matching(Path(earlier), stage, identity):
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 Path(earlier).rename(folder)
                 return
 
-    def inherit(self, stage: Stage, identity: Identity, wanted: Sequence[str]) -> Path | None:
-        """Fill a training's empty place with a copy of earlier work, and return that work's folder.
+    def _set_aside(self, stage: Stage, label: str) -> None:
+        first = self.path / "superseded" / f"{stage.name}-{label}"
+        first.parent.mkdir(parents=True, exist_ok=True)
+        names = itertools.chain([str(first)], (f"{first}.{n}" for n in itertools.count(2)))
+        (self.path / stage.name).rename(next(name for name in names if not os.path.exists(name)))
 
-        That is the same training under another name, as in a sweep, or else the longest that had
-        only a lower --max-update. `wanted` are the paths that the plan reads in the folder.
+    def holds_training(self, stage: Stage) -> bool:
+        """Whether fairseq has saved a training here, even if a user's own script started it."""
+        return stage.program != "vmt" and (self.path / stage.name / LAST_CHECKPOINT).exists()
+
+    def inherit(self, stage: Stage, identity: Identity, wanted: Sequence[str]) -> Path | None:
+        """Copy earlier work to a training that has no folder yet, and return where it came from.
+
+        The work is the same training under another name, as in a sweep, or else the longest one
+        that differs only by a lower --max-update. `wanted` are the files that the plan reads in
+        the training's folder.
         """
         folder, target = self.path / stage.name, max_update(stage)
         if not stage.trains or folder.exists():
@@ -168,19 +176,23 @@ class RunFolder:
                 return None
             record.fingerprint, record.watched = identity.fingerprint, identity.watched
             self._write(folder / RECORD, asdict(record))
-        # A path that was not there when the stage began is its output, or no path at all.
-        unchanged = record.watched.items() <= identity.watched.items()
+        # The record lacks the paths that the stage itself has created, and they do not count.
+        unchanged = record.watched.items() <= (identity.watched | identity.absent).items()
         return record if record.fingerprint == identity.fingerprint and unchanged else None
 
     def begin(self, stage: Stage, identity: Identity, rewards: RewardSettings | None) -> bool:
-        """Get a recovered stage's folder ready, and say if its training carries on."""
+        """Prepare a stage's folder after `recover`. Return whether the stage resumes its work."""
         folder = self.path / stage.name
         record = read_stage(folder)
-        if record and stage.trains and (folder / LAST_CHECKPOINT).exists() and not record.finished:
+        resumable = self.holds_training(stage) or stage.vmt_command == "features extract"
+        if record and resumable and not record.finished:
             if _versions() not in record.versions:
                 self._amend(stage, versions=[*record.versions, _versions()])
             return True
-        if record:
+        if record and record.finished:
+            # One of its files is missing, perhaps by a mistyped name, so the others are kept.
+            self._set_aside(stage, "incomplete")
+        elif record:
             folder.rename(self._scratch / "old")
             shutil.rmtree(self._scratch / "old")
         fresh = self._scratch / "new"
@@ -195,14 +207,18 @@ class RunFolder:
 
     def finish(self, stage: Stage, seconds: float) -> None:
         _flush(self.path / stage.name)
-        self._amend(stage, finished=True, seconds=round(seconds, 1), vmt_version=__version__)
+        if record := read_stage(self.path / stage.name):
+            record.watched = absent_paths(stage, self.path) | (record.watched or {})
+            record.finished, record.seconds = True, round(seconds, 1)
+            record.vmt_version = __version__
+            self._write(self.path / stage.name / RECORD, asdict(record))
 
     def spoil(self, stage: Stage) -> None:
         """Keep a stage's work from ever being resumed or reused. The next run moves it aside."""
         self._amend(stage, fingerprint="spoilt")
 
     def gpus(self, running: Sequence[str] = ()) -> dict[str, list[int]]:
-        """The numbers of GPUs of the folder's trainings that are `running` or have left work."""
+        """The numbers of GPUs of each training that is `running`, finished or resumable."""
         return {
             folder.name: record.gpus
             for folder in sorted(path.parent for path in self.path.glob(f"*/{RECORD}"))
@@ -228,7 +244,7 @@ class RunFolder:
                 raise InputError(f"{self.path / name} is in the way of an output. Move it.")
 
     def withdraw_results(self) -> None:
-        """Leave no results or outputs that could pass for those of the present settings."""
+        """Remove the last run's results and outputs, which could be mistaken for the new ones."""
         for name in [RESULTS, REPORT, *published_outputs(self.path), OUTPUTS]:
             (self.path / name).unlink(missing_ok=True)
 

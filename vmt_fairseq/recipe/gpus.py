@@ -1,4 +1,4 @@
-"""Keeping a run's trainings on one number of GPUs, since that multiplies their batches."""
+"""Keeping a run's trainings on the same number of GPUs, since more GPUs mean larger updates."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from vmt_fairseq.recipe.stage import Stage
 
 
 def leaves_gpus_open(stage: Stage) -> bool:
-    """Whether it is a training whose command, and so whose fingerprint, does not fix the number."""
+    """Whether it is a training that takes however many GPUs it finds."""
     return stage.trains and "--distributed-world-size" not in dict(stage.values)
 
 

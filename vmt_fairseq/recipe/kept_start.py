@@ -1,6 +1,6 @@
 """Finding the fine-tunings whose best checkpoint is still the model that they started from.
 
-The log tells, so checkpoints need not be loaded, and may have been deleted.
+This is read from the log, so it works even after the checkpoints have been deleted.
 """
 
 import math
@@ -15,7 +15,7 @@ from vmt_fairseq.recipe.process import LOG
 
 _START = re.compile(r"\| the starting model has (\S+) (\S+), and stays the best checkpoint")
 _SAVED = re.compile(r"\| Saved checkpoint .* @ (\d+) updates, score (\S+)\) \(writing")
-#: fairseq prints its settings first, and the plugin says so if it then turns the direction round.
+#: Whether a higher score is better. fairseq logs its setting, and the plugin logs any correction.
 _DIRECTION = re.compile(
     r"'maximize_best_checkpoint_metric': (True|False)"
     r"|the best checkpoint is the one with the (highest|lowest)"
@@ -45,7 +45,7 @@ class KeptStart:
 
 
 def read_kept_start(folder: Path) -> KeptStart | None:
-    """Of a finished stage. None if a later checkpoint won, or if the start never competed."""
+    """Read a finished stage's log. None if a later checkpoint won, or the start was not scored."""
     if not (log := folder / LOG).is_file():
         return None
     metric, start, highest_wins = None, math.nan, False
@@ -71,7 +71,7 @@ def read_kept_start(folder: Path) -> KeptStart | None:
 
 
 def kept_starts(paths: Iterable[str], facts: dict[str, StageFacts], run: Path) -> list[KeptStart]:
-    """Those behind the files at `paths`, through any ensemble, average or further training."""
+    """The kept starts that `paths` come from, also through ensembles, averages and trainings."""
     names = {name for path in paths for name in trainings_that_chose(path, facts)}
     found = (read_kept_start(run / name) for name in facts if name in names)
     return [each for each in found if each]

@@ -13,7 +13,7 @@ _FIRST_TASK_ONLY = ["sh", "-c", '[ "$SLURM_PROCID" != 0 ] || exec "$@"', "sh"]
 @dataclass(frozen=True)
 class Launchers:
     training: list[str]
-    #: For every stage that is no training. If it is empty, an srun of the trainings serves.
+    #: For all other stages. If it is empty and `training` begins with srun, they get that srun.
     other: list[str]
 
     def words(self, stage: Stage) -> list[str]:
@@ -25,9 +25,14 @@ class Launchers:
         return [*srun, *_FIRST_TASK_ONLY]
 
     def prefix(self, stage: Stage) -> list[str]:
-        """`words`, as they are started."""
+        """`words`, with the launcher's program looked up."""
         words = self.words(stage)
         return [*find_program(words[0]), *words[1:]] if words else []
+
+    def returns_early(self, stage: Stage) -> bool:
+        """Whether the launcher only queues the stage, which would then pass for finished."""
+        program, *options = self.words(stage) or [""]
+        return os.path.basename(program) == "sbatch" and not {"--wait", "-W"} & set(options)
 
     def schedules(self, stage: Stage) -> bool:
         """Whether SLURM gives the stage its cores, so that this machine's do not count."""

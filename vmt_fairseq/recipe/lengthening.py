@@ -3,13 +3,14 @@
 from vmt_fairseq.recipe.stage import Stage, Word
 
 _MAX_UPDATE = "--max-update"
-#: The schedules that never look at --max-update, if they are given the option beside them.
+#: For each schedule, an option that the command must have for its learning rates not to depend on
+#: --max-update. Most schedules need nothing more, and so list --max-update itself.
 _SCHEDULES = {
     **dict.fromkeys(["fixed", "inverse_sqrt", "manual", "step", "triangular"], _MAX_UPDATE),
     "polynomial_decay": "--total-num-update",
     "cosine": "--lr-period-updates",
 }
-#: Under these, a training that is resumed does not go on as one that never stopped.
+#: With any of these options, a resumed training differs from one that never stopped.
 _OBSTACLES = (
     *("--patience", "--stop-time-hours", "--quantization-config-path"),
     *("--no-save-optimizer-state", "--restore-file", "--reset-"),

@@ -64,7 +64,7 @@ def _figures(tag: str, text: str) -> dict[str, float]:
 
 
 def _thinned(curve: Curve) -> Curve:
-    """Means of neighbours, between the true first and last points."""
+    """Average neighbouring points down to `MAX_POINTS`, keeping the first and the last."""
     if len(curve) <= MAX_POINTS:
         return curve
     means = (part.mean(axis=0) for part in np.array_split(np.array(curve[1:-1]), MAX_POINTS - 2))

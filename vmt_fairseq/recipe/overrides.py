@@ -39,8 +39,12 @@ def _ignored(recipes: Sequence[Recipe], keys: list[str]) -> list[str]:
 
 
 def _seen_in_commands(recipe: Recipe, keys: list[str]) -> set[str]:
-    """A short cut that finds most options with one plan, in which each has a telltale number."""
-    # A value that is on stays on, so the recipe takes the same branches.
+    """The keys whose values appear in a command.
+
+    Each key is set to a unique number, which is then looked for in the commands. This settles most
+    keys with one plan, where `_matters` needs several plans for each.
+    """
+    # A number counts as true in an `if`, so only values that are true already are replaced.
     options = [key for key in keys if "." in key and is_on(recipe.value_of(key))]
     numbers = {key: 9_876_500_000 + place for place, key in enumerate(options)}
     for key, number in numbers.items():
@@ -56,10 +60,10 @@ def _seen_in_commands(recipe: Recipe, keys: list[str]) -> set[str]:
 def _matters(recipe: Recipe, key: str, planned: object) -> bool:
     """Whether another value would give another plan."""
     value, default = recipe.value_of(key), recipe.replaced[key]
-    # Whoever repeats a default, or unsets what is not used, gets what they asked for.
+    # Repeating a default or unsetting a key is always allowed.
     if value is None or as_list(value) == as_list(default):
         return True
-    others: list[Any] = [default] if key == "seeds" else ["another-value", None, default]
+    others: list[Any] = [default] if key == "seeds" else ["another-value", default]
     return any(_outcome(recipe.with_value(key, other)) != planned for other in others)
 
 

@@ -18,8 +18,8 @@ TAKEN = ("translate", "submit", SUBMISSIONS, "superseded", RESULTS, REPORT)
 JSON_OUTPUT = "result.json"
 _SYSTEM_KEYS = ("model", "decode", "controls", "submission", "outputs")
 _EVALUATE_KEYS = ("data", "splits", "decode", "video_features", "metrics")
-#: These options of `vmt translate` would have other text scored than the system's translations.
-_NOT_DECODING = ("nbest", "json", "path", "split", "input", "output")
+#: With these options, `vmt translate` would not write the system's translations of the split.
+_NOT_DECODING = ("nbest", "json", "path", "split", "input", "output", "submission")
 
 
 @dataclass
@@ -176,7 +176,7 @@ def _add_system(
 
 
 def _measurement(resolver: Resolver, section: str, name: str, node: Any) -> File | None:
-    """A measurement describes a model that the systems use. It brings in no stage but its own."""
+    """The JSON file of a measurement, or None if no chosen system needs the model it measures."""
     before = dict(resolver.stages)
     value = resolver.value(node, Scope(resolver.seeds[0]))
     if value is None:
@@ -185,7 +185,7 @@ def _measurement(resolver: Resolver, section: str, name: str, node: Any) -> File
     if stage is None or not stage.prints_json:
         command = MEASUREMENTS[section]
         raise InputError(f"{section}.{name} must be a stage that runs `{command} --json`.")
-    # A translator that is an input needs no stage, and may still be that of a system left out.
+    # A translator that is an input needs no stage, so check that a chosen system reads it.
     given = {file for file in stage.files_of("--path") if file.maker is None}
     read = {file for each in before.values() for file in each.reads}
     if stage.needs <= set(before) and (section == "recall" or given <= read):
@@ -195,7 +195,7 @@ def _measurement(resolver: Resolver, section: str, name: str, node: Any) -> File
 
 
 def _ordered(stages: dict[str, Stage], declared: list[str]) -> list[Stage]:
-    """The recipe's order where it can be, with each model decoded as soon as it exists."""
+    """Stages follow those that they need, and otherwise the recipe's order. Decoding goes first."""
     rank = {name: index for index, name in enumerate(declared)}
     waiting = sorted(stages, key=lambda name: rank.get(re.sub(r"\.seed\d+$", "", name), -1))
     needs = {name: stage.needs for name, stage in stages.items()}

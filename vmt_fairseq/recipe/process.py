@@ -20,20 +20,21 @@ from vmt_fairseq.recipe.plan import JSON_OUTPUT
 LOG = "log.txt"
 COMMAND = "command.sh"
 _PR_SET_PDEATHSIG = 1
-# As `vmt` prints a warning, and as fairseq-train prints one of ours or of its own tasks.
+# A warning of `vmt`, or one that the plugin or a fairseq task logs under fairseq-train.
 _WARNING = re.compile(r"(?:^warning: |\| WARNING \| (?:vmt_fairseq|fairseq\.tasks)\S* \| )(.*)")
 _MAX_WARNINGS = 20
 # An InputError, as our commands print it and as it ends the traceback of a spawned worker.
+# Its message may have several lines.
 _REFUSAL = re.compile(
-    r"(?:\bvmt(?:-fairseq)?: error|vmt_fairseq\.errors\.InputError): (.+(?:\n  .+)*)"
+    r"(?:\bvmt(?:-fairseq)?: error|vmt_fairseq\.errors\.InputError): (.+(?:\n.+){,11})"
 )
-#: A launcher such as torchrun adds a long report of its own after a worker's last words.
+#: A launcher such as torchrun adds a long report of its own after a worker's error.
 _ENDING_BYTES = 200_000
 _DEVICES = re.compile(rb"\| fairseq_cli\.train \| training on (\d+) devices")
 
 
 def environment(jobs: int) -> dict[str, str]:
-    """For one of `jobs` stages. Threads that outnumber the cores spend their time waiting."""
+    """A stage's environment. Parallel stages divide the cores, since extra threads only wait."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     share = {"OMP_NUM_THREADS": str(max(1, cores // jobs))} if jobs > 1 else {}
     return {**share, **os.environ, "PYTHONUNBUFFERED": "1"}

@@ -17,7 +17,7 @@ PROGRESS_VERSION = 2
 RESULTS = "results.json"
 REPORT = "report.html"
 RECORD = "stage.json"
-#: The runner's own files. A folder that has this one is a run's.
+#: The folder of the runner's own files. Its presence marks a folder as a run's.
 PRIVATE = ".vmt-run"
 PROGRESS = f"{PRIVATE}/progress.json"
 DIGESTS = f"{PRIVATE}/digests.json"
@@ -39,7 +39,7 @@ class RewardSettings:
 class StageRecord:
     #: A digest of the command and of the content of its inputs.
     fingerprint: str
-    #: Digests of the other files that the command names. None if none were taken.
+    #: Digests of the other paths that the command names. None in a record of release 0.1.
     watched: dict[str, str] | None
     finished: bool = False
     versions: list[dict[str, str]] = field(default_factory=list)
@@ -64,7 +64,7 @@ class Translations:
 
 @dataclass
 class Scoring:
-    """What results are made from. Paths start at the run's folder."""
+    """The files that the results are computed from, relative to the run's folder."""
 
     data: str | None
     video_features: str | None

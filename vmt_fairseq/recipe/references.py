@@ -25,7 +25,7 @@ from vmt_fairseq.recipe.stage import HERE, PLUGIN, TRAIN, File, Stage, Word
 REQUIRED = "???"
 MAX_REFERENCES = 200_000
 MAX_CHAIN = 50
-#: Of all values together, counted each time that one is used. The VATEX recipe needs 1% of it.
+#: The total size of all values, counting each use. The VATEX recipe needs 1% of this.
 MAX_EXPANDED_CHARACTERS = 10_000_000
 _MATCHER_OPTIONS = ("--matcher-path", "--rerank")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.pt)")
@@ -79,7 +79,7 @@ class Resolver:
         return _join(pieces)
 
     def _spend(self, node: Any) -> None:
-        """References that each use the next one twice would otherwise fill any memory."""
+        """Count `node` towards the size limit, since references can grow exponentially."""
         texts = node if isinstance(node, dict) else [node] if isinstance(node, str) else []
         self._characters += 8 + sum(map(len, texts))
         if self._characters > MAX_EXPANDED_CHARACTERS:
@@ -234,7 +234,7 @@ def _refuse_path(word: Word) -> None:
 
 
 def _join(pieces: list[Any]) -> str | Word:
-    """Text after a path lengthens the path, up to a colon or a comma."""
+    """Join the pieces of a word. Text after a path belongs to it, up to a colon or a comma."""
     parts: list[str | tuple[File, ...]] = []
     for part in (part for word in to_words(pieces) for part in word.parts):
         if isinstance(part, str) and parts and isinstance(last := parts[-1], tuple):

@@ -8,7 +8,7 @@ from vmt_fairseq.evaluation.significance import LEVEL
 from vmt_fairseq.recipe.kept_start import KeptStart
 from vmt_fairseq.recipe.records import FORMAT_VERSION
 
-#: Follows a split's name, for its sentences that have features.
+#: Added to a split's name, for the scores on only those sentences that have features.
 WITH_VIDEO = "+video"
 LENGTH_RATIO = "length_ratio"
 #: The split that chooses the winners of a sweep.
@@ -16,7 +16,7 @@ VALIDATION = "valid"
 
 
 def _key(metric: str, name: str) -> str:
-    """BLEU's `signature` and `p_value` are called just that, and chrF's are `chrf_signature`..."""
+    """BLEU's keys have no prefix, as in `p_value`. Other metrics' do, as in `chrf_p_value`."""
     return name if metric == "bleu" else f"{metric}_{name}"
 
 

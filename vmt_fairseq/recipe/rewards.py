@@ -5,7 +5,7 @@ import json
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.recipe.stage import Word
 
-#: What the key `rewards` of a group of options has become, with its weights as JSON after it.
+#: Like any inner group, `rewards` has been turned into an option that is followed by JSON.
 _REWARDS = Word.of("--rewards")
 
 

@@ -32,7 +32,7 @@ PROGRESS_SECONDS = 15
 
 @dataclass(frozen=True)
 class Services:
-    """What the runner needs from the packages above it."""
+    """Functions of the packages `cli` and `report`, which this package may not import."""
 
     check_vmt: VmtCheck
     #: Writes the report of the run in a folder.
@@ -63,7 +63,7 @@ def run_plan(plan: Plan | Sweep, out: Path, services: Services, *, note: str = "
             results = runner.results()
             folder.watcher.check_unchanged()
         except (InputError, OSError) as error:
-            # Until then the folder is still the last run's, and so is its report.
+            # If no stage was redone, the last run's results and report still hold, and are kept.
             if runner.checked:
                 runner.progress.error = str(error)
                 with suppress(OSError):
@@ -82,7 +82,7 @@ def _try_report(services: Services, out: Path) -> None:
     logger.info("Writing the report")
     try:
         services.write_report(out)
-    except Exception as error:  # No fault in a page may hide how days of training ended.
+    except Exception as error:  # A fault in the report must not hide the run's results or error.
         logger.warning("no report was written (%r). Try `vmt report %s`.", error, out)
 
 
@@ -103,10 +103,11 @@ class _Runner:
         self.finished: set[str] = set()
         self.warnings: dict[str, list[str]] = {}
         self.rewards: dict[str, RewardSettings] = {}
+        #: Set when the first stage has to be redone, after the commands have been checked.
         self.checked = False
 
     def extend(self, plan: Plan) -> None:
-        """Go on to a plan that has the finished stages, and more."""
+        """Go on to a larger plan, as a sweep does once it knows its winners."""
         self.waiting = [stage for stage in plan.stages if stage.name not in self.finished]
         self.plan = replace(plan, stages=[*self.plan.stages, *self.waiting])
         self.progress.stages |= dict.fromkeys(stage.name for stage in self.waiting)
@@ -189,7 +190,7 @@ class _Runner:
         )
 
     def _check_gpus(self, stage: Stage, job: StageProcess) -> None:
-        """Only the training itself knows what its launcher or its machine has given it."""
+        """The number of GPUs is read from the log, since only the training itself knows it."""
         for gpus in job.new_gpus() if leaves_gpus_open(stage) else []:
             try:
                 if not self.plan.mixed_gpus:
@@ -228,8 +229,8 @@ class _Runner:
         if not self.folder.is_finished(stage, identity):
             return False
         missing = self._missing(stage)
-        # Redoing a stage empties its folder, which a mistyped name must not do to a training.
-        if missing and stage.trains:
+        # A mistyped file name must not start days of training again.
+        if missing and (stage.trains or self.folder.holds_training(stage)):
             raise InputError(
                 f"stage {stage.name} is finished, but has no {missing[0]}. Correct that name in "
                 f"the recipe, or delete {self.folder.path / stage.name} to train again."
@@ -238,7 +239,7 @@ class _Runner:
 
     def _accept(self, stage: Stage) -> None:
         warnings = logged_warnings(self.folder.path / stage.name)
-        # A matcher, or a model that no system scores, has no row in a table that could say this.
+        # This is also a warning, since a matcher or an unscored model has no row in the tables.
         if self._hands_on_its_best(stage) and (
             kept := read_kept_start(self.folder.path / stage.name)
         ):
@@ -251,7 +252,7 @@ class _Runner:
         self.finished.add(stage.name)
 
     def _hands_on_its_best(self, stage: Stage) -> bool:
-        """A training of which the plan reads nothing is there for the user to take its best."""
+        """Whether its best checkpoint is used: by the plan, or by the user if nothing reads it."""
         read = [file.path for file in self.plan.files if file.maker == stage.name]
         return not read or any(BEST_CHECKPOINT in path for path in read)
 

@@ -41,7 +41,7 @@ def shell_script(plan: Plan, out: Path) -> str:
 
 
 def _score(folder: str, metrics: str, split: str, translations: str) -> None:
-    """Become `vmt score`, with the references and the settings of the prepared data."""
+    """Run `vmt score`, with the references and the settings of the prepared data."""
     data = PreparedData(folder)
     command = [*find_program("vmt"), "score", translations, "--metrics", metrics]
     command += ["--lang", data.manifest.target_lang, "--tokenize", data.manifest.bleu_tokenizer]

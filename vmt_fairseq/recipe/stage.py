@@ -13,7 +13,8 @@ from pathlib import Path
 
 TRAIN = "fairseq-train"
 PLUGIN = "vmt_fairseq"
-#: The maker of a stage's own outputs, whose folder is known only once the command is complete.
+#: The `maker` of a stage's own outputs. The stage's name is not known while its command is being
+#: resolved, because it depends on whether the command uses the seed.
 HERE = "."
 #: In a sweep, this stands between the name of a stage or system and each of its settings.
 VARIANT = "@"
@@ -26,7 +27,7 @@ _OPTION = re.compile(r"--?[A-Za-z][\w-]*")
 
 @dataclass(frozen=True)
 class File:
-    #: Absolute for an input; otherwise what follows the folder of `maker`.
+    #: An input's absolute path, or else the rest of the path after the folder of `maker`.
     path: str
     #: The stage that writes it, or None for an input.
     maker: str | None = None
@@ -101,7 +102,7 @@ class Stage:
 
     @property
     def values(self) -> list[tuple[str, Word]]:
-        """The arguments but for `vmt_command`, each with the option just before it, or with ""."""
+        """The arguments after `vmt_command`. Each is paired with its option, or with "" if none."""
         positional = [place for place, (option, _) in enumerate(self._paired) if not option]
         command = positional[: len(self.vmt_command.split())]
         return [pair for place, pair in enumerate(self._paired) if place not in command]

@@ -60,7 +60,7 @@ def read_results(run: Path, facts: dict[str, StageFacts]) -> Results | None:
                 scores["kept_starts"] = [asdict(each) for each in kept_starts(paths, facts, run)]
         if "gpus" in fields:
             return Results.from_json(fields)
-        # Those p-values are too small, so they go.
+        # Release 0.1 recorded no GPUs. Its test gave p-values that are too small, so drop them.
         for scores in scored:
             scores |= {"chose_checkpoint": False, "pairs_in_training": None}
             for control in scores["controls"].values():
@@ -69,7 +69,7 @@ def read_results(run: Path, facts: dict[str, StageFacts]) -> Results | None:
 
 
 def unchanged_since_it_began(folder: Path, files: Iterable[Path]) -> bool:
-    """For a stage that took no digests of `files`, only their dates can tell."""
+    """Judge by dates, for a stage of release 0.1, which took no digests of these files."""
     began = (folder / COMMAND).stat().st_mtime if (folder / COMMAND).exists() else 0
     return all(file.stat().st_mtime <= began for file in files)
 

@@ -56,7 +56,7 @@ class Sweep:
         return self._plan(finalists=())
 
     def final_plan(self, validation: SplitScores) -> Plan:
-        """The first plan, and on the other splits each system's candidate with the best BLEU."""
+        """The first plan, plus the other splits for each system's best candidate in validation."""
         ranked = sorted(self._systems, key=lambda name: -validation.systems[name].bleu)
         winners = {_base(name): name for name in reversed(ranked)}
         plan = self._plan(finalists=winners.values())
@@ -96,7 +96,7 @@ class Sweep:
         return plan
 
     def _measurements(self, section: str, used: set[str]) -> dict[str, File]:
-        """Those of the models that the stages in `used` make, since they may read a test split."""
+        """Measure only the models of the stages in `used`, since it may read a test split."""
         found = {}
         for name in getattr(self._recipe, section):
             files = {
@@ -153,7 +153,10 @@ class Sweep:
     def _settings_that_matter(
         self, found: Mapping[Combination, Hashable]
     ) -> dict[Combination, dict[str, str]]:
-        """Each combination, without the settings that make no difference to what is `found`."""
+        """For each combination, the swept settings on which its value in `found` depends.
+
+        A setting is dropped if the remaining ones still determine that value.
+        """
         places = list(range(len(self._keys)))
         for place in list(places):
             rest = [other for other in places if other != place]
@@ -240,7 +243,7 @@ def _digest(text: str) -> str:
 
 
 def _as_name(value: str) -> str:
-    """A value as part of a folder's name. A path, say, cannot stand there as it is."""
+    """A value as part of a folder's name. One that is unfit for that, like a path, is hashed."""
     return value if re.fullmatch(r"[\w.+-]{1,30}", value) else _digest(value)[:8]
 
 

@@ -18,7 +18,7 @@ from vmt_fairseq.files import file_digest, walk_files
 from vmt_fairseq.recipe.records import DIGESTS, read_fields
 from vmt_fairseq.recipe.stage import HERE, MODULES, PLUGIN, File, Stage
 
-#: A file as young as this could change again within the same tick of its disk's clock.
+#: The digest of a newer file is not cached, since it could change again and keep its timestamps.
 _SETTLED_NANOSECONDS = 2 * 10**9
 _PREFIX_OPTIONS = ("--train", "--valid", "--test")
 #: After these options of our programs, even a plain word such as `model` can name a folder.
@@ -30,6 +30,10 @@ _FOLDER_OPTIONS = (
 _FOLDER_ENDINGS = ("-path", "-file", "-model", "-features", "-ids", "-codes", "-text")
 #: Where fairseq-train writes its logs. Trainings often share such a place, and never read it.
 _TRAINING_LOGS = ("--log-file", "--tensorboard-logdir", "--aim-repo")
+_SEPARATORS = re.compile(r"""[\s=:,;|&<>()'"]""")
+_SLASH_OR_SUFFIX = re.compile(r"/|\w\.[A-Za-z]")
+#: This stands in place of the digest of a path at which there is nothing.
+_ABSENT = "absent"
 
 
 def files_of_prefix(path: Path) -> list[Path]:
@@ -53,7 +57,7 @@ class Place:
     """A path that a stage reads."""
 
     path: Path
-    #: Only the files that it is the prefix of, even though it is a folder or a file as well.
+    #: If set, the place stands for the files `PATH.*`, and not for the file or folder `PATH`.
     beside: bool = False
 
     @property
@@ -62,41 +66,80 @@ class Place:
 
 
 def may_be_prefix(stage: Stage, option: str) -> bool:
-    """There is no telling how another program reads a path."""
+    """Whether `train` may mean `train.en` here. For a program that is not ours, it always may."""
     if stage.program not in MODULES:
         return True
     return stage.vmt_command == "prepare text" and option in _PREFIX_OPTIONS
 
 
 def watched_places(stage: Stage, out: Path) -> dict[str, Place]:
-    """What a stage may read that its fingerprint does not cover, by names that survive a move."""
+    """The paths that a stage may read, other than the recipe's inputs and other stages' files.
+
+    They are named as the command spells them, so that a name still holds after the run is moved.
+    """
     places = {}
     for number, (option, word) in enumerate(stage.values):
-        is_prefix = may_be_prefix(stage, option)
         for count, file in enumerate(word.files):
-            if is_prefix and file.maker != HERE and file.path and file.locate(out).exists():
+            is_read = file.maker != HERE and file.path and file.locate(out).exists()
+            if is_read and may_be_prefix(stage, option):
                 places[f"beside input {number}.{count}"] = Place(file.locate(out), beside=True)
         for text in () if word.files else _spelt_paths(stage, option, word.spell()):
-            path = Path(os.path.abspath(text))
-            if out.resolve().is_relative_to(path.resolve()) or path.is_relative_to(
-                out / stage.name
-            ):
+            if (path := _outside_stage(text, stage, out)) is None:
                 continue
             if os.path.isfile(path) or os.path.isdir(path):
                 places[text] = Place(path)
-            if is_prefix and (text in places or files_of_prefix(path)):
+            if may_be_prefix(stage, option) and (text in places or files_of_prefix(path)):
                 places[f"{text}.*"] = Place(path, beside=True)
+    for text, path in _embedded_paths(stage, out).items():
+        if os.path.isfile(path):
+            places[text] = Place(path)
     return places
 
 
+def absent_paths(stage: Stage, out: Path) -> dict[str, str]:
+    """The paths in a command at which there is nothing. A file that appears there is a change."""
+    paths = _embedded_paths(stage, out).items()
+    return {
+        text: _ABSENT for text, path in paths if not (os.path.exists(path) or files_of_prefix(path))
+    }
+
+
+def _outside_stage(text: str, stage: Stage, out: Path) -> Path | None:
+    """The path `text`, unless it holds the stage's folder or lies in it, and so has its outputs."""
+    path = Path(os.path.abspath(text))
+    has_outputs = out.resolve().is_relative_to(path.resolve())
+    return None if has_outputs or path.is_relative_to(out / stage.name) else path
+
+
+def _embedded_paths(stage: Stage, out: Path) -> dict[str, Path]:
+    """What looks like a path anywhere in a command, as in `./clean.sh` or `sh -c 'cat a.txt'`."""
+    words = [stage.words[0], *(word for each, word in stage.values if not _is_log(stage, each))]
+    # The null character marks the recipe's own files, since no path can hold it.
+    spelt = (
+        word.spell(lambda file: "\0" + (file.path if file.maker == HERE else "")) for word in words
+    )
+    texts = (text for word in spelt for text in _SEPARATORS.split(word) if _can_be_path(text))
+    return {
+        text: path
+        for text in texts
+        if _SLASH_OR_SUFFIX.search(text) and (path := _outside_stage(text, stage, out))
+    }
+
+
+def _is_log(stage: Stage, option: str) -> bool:
+    return stage.trains and option in _TRAINING_LOGS
+
+
+def _can_be_path(text: str) -> bool:
+    return 0 < len(text) < 4096 and "\0" not in text and max(map(len, text.split("/"))) <= 250
+
+
 def _spelt_paths(stage: Stage, option: str, value: str) -> Iterator[str]:
-    """The parts of an argument that can be paths, though they come from no `inputs` entry."""
-    if (stage.trains and option in _TRAINING_LOGS) or (option, value) == ("--user-dir", PLUGIN):
+    """The parts of an argument that may be paths, although the recipe does not say so."""
+    if _is_log(stage, option) or (option, value) == ("--user-dir", PLUGIN):
         return
     takes_folder = option in _FOLDER_OPTIONS or option.endswith(_FOLDER_ENDINGS)
-    for text in dict.fromkeys([value, *re.split("[=:,]", value)]):
-        if not 0 < len(text) < 4096 or "\0" in text or max(map(len, text.split("/"))) > 250:
-            continue
+    for text in filter(_can_be_path, dict.fromkeys([value, *re.split("[=:,]", value)])):
         is_path = takes_folder or re.search("[./]", text) or os.path.isfile(text)
         if is_path or stage.program not in MODULES:
             yield text
@@ -108,6 +151,7 @@ class Identity:
 
     fingerprint: str
     watched: dict[str, str]
+    absent: dict[str, str]
 
 
 class Watcher:
@@ -128,10 +172,11 @@ class Watcher:
             for place in self._read_by[stage.name]
         }
         fingerprint = self._fingerprint(stage, lambda path: digests[Place(path)])
-        return Identity(fingerprint, {name: digests[place] for name, place in watched.items()})
+        present = {name: digests[place] for name, place in watched.items()}
+        return Identity(fingerprint, present, absent_paths(stage, self._out))
 
     def fingerprint_with_python_caches(self, stage: Stage) -> str:
-        """As release 0.1 took it."""
+        """The fingerprint as release 0.1 computed it, which included `__pycache__` folders."""
         return self._fingerprint(
             stage, lambda path: _combined(path, self._digests(files_at(path, python_caches=True)))
         )

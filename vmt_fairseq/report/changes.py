@@ -56,7 +56,7 @@ class Change:
     better: Side
     worse: Side
     rewards: RewardSettings
-    #: Whether those are the training's own, and not stand-ins.
+    #: False if the training recorded no rewards, and plain sentence BLEU is shown instead.
     rewards_recorded: bool
     #: The matcher of the cosines, or else why there are none.
     matcher: str | None
@@ -179,7 +179,7 @@ def _cosines(
     with closing(FeatureStore(run.locate(features))) as store:
         if not (lines := [line for line in pairs if ids[line] in store]):
             return {}
-        # Only here, since it takes seconds to load.
+        # This import takes seconds, so it is made only when it is needed.
         from vmt_fairseq.matching.matcher import Matcher
 
         is_file = run.maker(name) or os.path.isabs(name)

@@ -91,8 +91,9 @@ class Chart:
 @dataclass(frozen=True)
 class ChartGroup:
     title: str
-    #: The stages that have lines, and those that logged nothing to draw.
+    #: The stages that have lines, named without their seeds.
     families: list[str]
+    #: The stages that logged nothing to draw.
     silent: list[str]
     charts: list[Chart]
 
@@ -109,7 +110,7 @@ def training_charts(run: Run) -> list[ChartGroup]:
         if stage.facts.kind.trains and stage.state is not State.WAITING and log.is_file():
             groups[_group_title(stage.facts)].append((stage.family, _titled_curves(log)))
     drawn = [_group(title, trainings) for title, trainings in groups.items()]
-    # Those of one chart first, side by side.
+    # Groups with a single chart come first, so that the page can put them side by side.
     return sorted(drawn, key=lambda group: len(group.charts) > 1)
 
 
@@ -216,7 +217,7 @@ def histogram(differences: Sequence[float]) -> Histogram:
     reach = float(np.percentile(abs(values), 98))
     x = Axis.over([-reach, reach], LEFT, RIGHT)
     edges = np.linspace(x.low, x.high, _BINS + 1)
-    # By sign, so that rounding at the middle edge puts nothing on the wrong side.
+    # Each sign is binned separately, so that rounding never puts a value on the wrong side of zero.
     steps = np.ceil(abs(values) / (edges[1] - edges[0])).clip(1, _BINS // 2).astype(int)
     heights = np.bincount(_BINS // 2 + np.where(values > 0, steps - 1, -steps), minlength=_BINS)
     y = Axis.over([0, max(4, heights.max())], BOTTOM, TOP)

@@ -36,7 +36,7 @@ def render(run: Run) -> str:
     gaps = []
 
     def part(what: str, make: Callable[[Run], Any]) -> Any:
-        """One part of the page. The others do without it if its files are gone."""
+        """Make one part of the page. If its files are gone, the page says so and goes on."""
         try:
             return make(run)
         except (InputError, OSError) as error:
@@ -82,7 +82,7 @@ def render(run: Run) -> str:
 
 
 def _samples(run: Run) -> dict[str, dict[int, list[dict[str, Any]]]]:
-    """For each training under --log-samples, its first and its latest."""
+    """The first and the latest samples of each training that ran with --log-samples."""
     shown = {}
     for name, stage in run.stages.items():
         if stage.state is not State.WAITING and (by_update := read_samples(run.folder / name)):
@@ -95,7 +95,7 @@ def _recall(run: Run) -> dict[str, Any]:
 
 
 def _awareness(run: Run) -> dict[str, Any]:
-    """With the lists of sentences, which `results.json` leaves out."""
+    """Read from the stages' files, since `results.json` omits each sentence's difference."""
     return read_measurements(run.finished_scoring().awareness, run.folder)
 
 

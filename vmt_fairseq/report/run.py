@@ -1,4 +1,4 @@
-"""What a run's folder holds of its latest settings. Reading it changes nothing."""
+"""A read-only view of a run's folder, showing only the work of its latest settings."""
 
 import re
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ class State(Enum):
     RUNNING = "running"
     FAILED = "failed"
     STOPPED = "stopped"
-    #: Nothing of these settings is there.
+    #: The stage has not begun with the present settings.
     WAITING = "waiting"
 
 
@@ -131,7 +131,7 @@ class Run:
             return self._score(self.finished_scoring())
         if not self.results.outdated:
             return self.results.splits
-        # Their tests are made again wherever the files that were scored are still there.
+        # Release 0.1's p-values are recomputed, for each split whose translations still exist.
         scoring = self.finished_scoring()
         for features in dict.fromkeys([scoring.video_features, None]):
             try:
