@@ -40,7 +40,7 @@ from vmt_fairseq.training.means import MeansCriterion, mean_entries
 from vmt_fairseq.training.reward_texts import RewardTexts
 from vmt_fairseq.training.sample_log import SampleLog
 from vmt_fairseq.training.starting_point import check_starting_point, checkpoint_to_load
-from vmt_fairseq.training.target_text import TargetText, prepared_data, source_text
+from vmt_fairseq.training.target_text import TargetText, source_text
 from vmt_fairseq.training.validation import Validation, log_scores
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class MultimodalScstCriterion(MeansCriterion):
             text.lang,
             text.tokenized,
             text.reference,
-            prepared_data(task),
+            text.data,
             self._texts.ordinary_targets,
             self._texts.ordinary_sources,
         )

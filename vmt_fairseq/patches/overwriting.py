@@ -6,7 +6,7 @@ from typing import Any
 
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import load_checkpoint
-from vmt_fairseq.training.starting_point import checkpoint_to_load
+from vmt_fairseq.training.starting_point import checkpoint_to_load, forgets_best_score
 
 #: The names that fairseq saves under, and deletes under its --keep options, before any suffix.
 _SAVED_NAME = r"checkpoint(\d+|_\d+_\d+|_best|_last|\.best_.+)"
@@ -39,12 +39,7 @@ def _resumes(cfg: Any) -> bool:
     """Whether the training goes on from a checkpoint, and remembers the best score so far."""
     start = checkpoint_to_load(cfg)
     is_first_launch = cfg.finetune_from_model and start == Path(cfg.finetune_from_model)
-    return start is not None and not is_first_launch and not _forgets_best(cfg)
-
-
-def _forgets_best(cfg: Any) -> bool:
-    """Either option makes fairseq forget the best score, so a worse model becomes the best."""
-    return bool(cfg.reset_optimizer or cfg.reset_meters)
+    return start is not None and not is_first_launch and not forgets_best_score(cfg)
 
 
 def _is_only_a_start(best: Path) -> bool:
@@ -61,7 +56,7 @@ def _start_of_new_run(cfg: Any) -> str | Path | None:
     start = checkpoint_to_load(cfg)
     # Epochs are then counted from 1 again, and reach the number in the start's name.
     renumbers = cfg.reset_dataloader and start and not start.name.startswith("checkpoint_last")
-    return start if _forgets_best(cfg) or renumbers else None
+    return start if forgets_best_score(cfg) or renumbers else None
 
 
 def _as_saved(path: Path, cfg: Any) -> Path | None:

@@ -92,7 +92,7 @@ class GenerationScorer:
 
     def _references(self) -> list[list[str]]:
         """From the text files where there are any: binary data has lost its unknown characters."""
-        data, lang = prepared_data(self._task), self._text.lang
+        data, lang = self._text.data, self._text.lang
         [split] = self._task.datasets
         if data is None or split not in data.manifest.splits or lang not in data.langs:
             return [list(self._decoded_references.values())]

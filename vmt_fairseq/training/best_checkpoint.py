@@ -6,7 +6,11 @@ from typing import Any
 from vmt_fairseq import compat
 from vmt_fairseq.evaluation.metrics import METRICS
 from vmt_fairseq.models.checkpoint import load_checkpoint
-from vmt_fairseq.training.starting_point import checkpoint_to_load, last_checkpoint
+from vmt_fairseq.training.starting_point import (
+    checkpoint_to_load,
+    forgets_best_score,
+    last_checkpoint,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +29,7 @@ def _higher_is_better(metric: str) -> bool | None:
 def _metric_so_far(checkpoint: Any) -> str | None:
     """A resumed run keeps its metric, since it compares scores with the best that it stored."""
     last = last_checkpoint(checkpoint)
-    if (
-        checkpoint_to_load(checkpoint) != last
-        or checkpoint.reset_optimizer
-        or checkpoint.reset_meters
-    ):
+    if checkpoint_to_load(checkpoint) != last or forgets_best_score(checkpoint):
         return None
     metric = load_checkpoint(last, lazily=True)["cfg"].checkpoint.best_checkpoint_metric
     return None if metric == "loss" else metric

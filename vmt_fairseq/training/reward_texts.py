@@ -9,12 +9,12 @@ from fairseq import utils
 from vmt_fairseq import compat
 from vmt_fairseq.data.text.detokenizer import Detokenizer
 from vmt_fairseq.data.text.form import TextForm
-from vmt_fairseq.training.target_text import TargetText, prepared_data, some_sentences, source_text
+from vmt_fairseq.training.target_text import TargetText, some_sentences, source_text
 
 
 class RewardTexts:
     def __init__(self, task: Any, text: TargetText) -> None:
-        self._task, self._text, self._data = task, text, prepared_data(task)
+        self._task, self._text, self._data = task, text, text.data
         self._settings = compat.task_settings(task)
         self._further = cache(self._read_further)
 

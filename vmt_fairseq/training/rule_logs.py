@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairseq.logging import metrics
-
 from vmt_fairseq.training.data_parallel import unwrapped
-from vmt_fairseq.training.means import summed
+from vmt_fairseq.training.means import log_means, mean_entries
 
-_TOTAL, _COUNT = "_rule/total/", "_rule/count/"
+#: The task logs these entries. Without a prefix, a `MeansCriterion` would log them a second time.
+_PREFIX = "_rule/"
 
 
 def rule_entries(model: Any) -> dict[str, Any]:
@@ -16,12 +15,9 @@ def rule_entries(model: Any) -> dict[str, Any]:
     rule = getattr(getattr(unwrapped(model), "encoder", None), "video_rule", None)
     entries: dict[str, Any] = {}
     for name, (total, count) in (rule.means() if rule else {}).items():
-        entries |= {_TOTAL + name: total, _COUNT + name: count}
+        entries |= mean_entries(name, total, count, prefix=_PREFIX)
     return entries
 
 
 def log_rule(logging_outputs: Sequence[dict[str, Any]]) -> None:
-    keys = dict.fromkeys(key for log in logging_outputs for key in log)
-    for name in (key.removeprefix(_TOTAL) for key in keys if key.startswith(_TOTAL)):
-        if count := summed(logging_outputs, _COUNT + name):
-            metrics.log_scalar(name, summed(logging_outputs, _TOTAL + name) / count, count, round=4)
+    log_means(logging_outputs, prefix=_PREFIX)

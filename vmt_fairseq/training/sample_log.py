@@ -22,9 +22,8 @@ class SampleLog:
     def show(self, update: int, batch: Sentences, rollouts: Rollouts) -> None:
         """The first of an update's batches is shown. Each sentence's greedy rollout comes first."""
         run = self._run
-        if update == self._latest_update or not distributed_utils.is_master(
-            run.distributed_training
-        ):
+        is_master = distributed_utils.is_master(run.distributed_training)
+        if update == self._latest_update or not is_master:
             return
         self._latest_update = update
         count = min(self._count, len(batch.ids))

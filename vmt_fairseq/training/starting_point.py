@@ -115,6 +115,11 @@ def checkpoint_to_load(checkpoint: Any) -> Path | None:
     return Path(start) if start else None
 
 
+def forgets_best_score(checkpoint: Any) -> bool:
+    """Under either option, fairseq saves the next model as the best even if it is worse."""
+    return bool(checkpoint.reset_optimizer or checkpoint.reset_meters)
+
+
 def _check_same_run(state: dict[str, Any], run: Any, origin: str | None) -> None:
     """With a last checkpoint in the save folder, fairseq ignores --finetune-from-model."""
     start, last = run.checkpoint.finetune_from_model, last_checkpoint(run.checkpoint)

@@ -60,6 +60,8 @@ class TargetText:
     lang: str | None
     #: Whether the text is lower-cased and Moses-tokenised; None where no manifest says.
     tokenized: bool | None
+    #: The task's first data folder, if `vmt prepare` made it.
+    data: PreparedData | None
 
     def __str__(self) -> str:
         return f"subwords {self.subwords}, BLEU tokenizer {self.bleu_tokenizer}"
@@ -91,7 +93,7 @@ class TargetText:
             tokenizer = bleu_tokenizer_for([*map(reference, rows)], tokenized=as_tokens)
         else:
             tokenizer = bleu_tokenizer_for_dictionary(symbols, lang, tokenized=as_tokens)
-        return cls(output, reference, subwords, tokenizer, lang, tokenized)
+        return cls(output, reference, subwords, tokenizer, lang, tokenized, data)
 
     def with_tokenizer(self, name: str) -> "TargetText":
         return replace(self, bleu_tokenizer=name)
