@@ -26,7 +26,7 @@ from vmt_fairseq.video.clips import Clip
 from vmt_fairseq.video.decoding import read_segments
 from vmt_fairseq.video.extraction import extract_features
 from vmt_fairseq.video.extractor import Extractor
-from vmt_fairseq.video.settings import DEFAULT_BACKBONE, Settings
+from vmt_fairseq.video.settings import DEFAULT_BACKBONE, ExtractionSettings
 
 FPS = 30
 CORES = torch.get_num_threads()
@@ -90,7 +90,7 @@ def in_threads(function: Callable, items: list, threads: int) -> list:
 
 
 def throughput(backbone: str, clips: list[Clip], out: Path) -> None:
-    extractor = Extractor(Settings([backbone]), DEVICE)
+    extractor = Extractor(ExtractionSettings([backbone]), DEVICE)
     settings, workers = extractor.settings, extractor.default_workers
     size = extractor.default_batch_size
 

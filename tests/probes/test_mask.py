@@ -17,7 +17,7 @@ from vmt_fairseq.data.writing import write_data
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.probes import mask_rules, tagging
 from vmt_fairseq.probes.gender import gender
-from vmt_fairseq.probes.mask_rules import Span
+from vmt_fairseq.probes.mask_rules import MaskSpan
 from vmt_fairseq.probes.masking import mask_spans
 
 TRAIN = ["a red dog runs on turquoise grass .", "two men", "<BT> a blue car stops here", ""]
@@ -160,7 +160,7 @@ def test_colours_are_whole_words_in_raw_and_tokenised_text():
     assert masked(rule, 'Red, (blue) and "GREEN" tired reds.') == '_, (_) and "_" tired reds.'
     assert masked(rule, "a red-haired man", spaced=True) == "a _ -haired man"
     assert masked(mask_rules.colours("de"), "Hellblaue, weisse Brote") == "_, _ Brote"
-    line = mask_spans("a red-and-white hat", [Span(2, 5), Span(10, 15)], spaced=True)
+    line = mask_spans("a red-and-white hat", [MaskSpan(2, 5), MaskSpan(10, 15)], spaced=True)
     assert to_form([line], "en", tokenized=True) == [line]
 
 

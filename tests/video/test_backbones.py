@@ -20,7 +20,7 @@ from vmt_fairseq.errors import InputError
 from vmt_fairseq.video.decoding import Segment
 from vmt_fairseq.video.extractor import Extractor
 from vmt_fairseq.video.joint_space import check_joint_vectors
-from vmt_fairseq.video.settings import Settings
+from vmt_fairseq.video.settings import ExtractionSettings
 
 SMALL = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
 PATCHES = {**SMALL, "intermediate_size": 16, "image_size": 32, "patch_size": 8}
@@ -33,7 +33,7 @@ FRAMES = [
 
 
 def load(folder, grid=None, device="cpu"):
-    return Extractor(Settings([str(folder)], Fraction(25), 4, grid), torch.device(device))
+    return Extractor(ExtractionSettings([str(folder)], Fraction(25), 4, grid), torch.device(device))
 
 
 def features(folder, **options):
@@ -137,7 +137,7 @@ def test_the_record_tells_a_models_joint_vectors_from_all_others(tmp_path, vit, 
     model, _ = save(tmp_path, make, config)
 
     def check(*backbones, **settings):
-        record = Extractor(Settings(backbones, **settings), torch.device("cpu")).record
+        record = Extractor(ExtractionSettings(backbones, **settings), torch.device("cpu")).record
         check_joint_vectors(record, tmp_path, features="f.h5", model=kind)
 
     check(str(tmp_path))

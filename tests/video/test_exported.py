@@ -14,7 +14,7 @@ from vmt_fairseq.errors import InputError
 from vmt_fairseq.video.decoding import Segment
 from vmt_fairseq.video.exported_graph import Archive
 from vmt_fairseq.video.extractor import Extractor
-from vmt_fairseq.video.settings import Settings
+from vmt_fairseq.video.settings import ExtractionSettings
 
 CPU = torch.device("cpu")
 
@@ -82,7 +82,7 @@ def test_a_video_network_with_a_fixed_batch_size_and_its_preprocessing(tmp_path)
     pixels = torch.tensor((videos[:, :, 1:9, 3:11] / 255 - mean) / std).float()
     maps = module(pixels.permute(0, 4, 1, 2, 3)).detach().mean(2)
     for grid, expected in (None, maps.mean((2, 3))[:, None]), (4, maps.flatten(2).mT):
-        extractor = Extractor(Settings([str(path)], grid=grid), CPU)
+        extractor = Extractor(ExtractionSettings([str(path)], grid=grid), CPU)
         segments = [extractor.prepare(Segment(list(video), Image.fromarray)) for video in videos]
         np.testing.assert_allclose(extractor(segments), expected, atol=1e-5)
 
@@ -95,7 +95,7 @@ def test_a_module_in_training_mode_is_refused(tmp_path):
 def test_preprocessing_is_never_guessed(tmp_path, mean_colour):
     path = rewrite(mean_colour, tmp_path / "a.pt2", lambda name, _: "extra/" in name and b"{}")
     with pytest.raises(InputError, match="how to prepare its input"):
-        Extractor(Settings([str(path)]), CPU)
+        Extractor(ExtractionSettings([str(path)]), CPU)
 
 
 def test_nothing_that_torchs_own_loader_would_run_is_run(tmp_path, mean_colour):

@@ -25,7 +25,7 @@ from vmt_fairseq.video.clips import Clip
 from vmt_fairseq.video.extractor import Extractor
 from vmt_fairseq.video.journal import open_journal
 from vmt_fairseq.video.pipeline import extract_clips
-from vmt_fairseq.video.settings import Settings
+from vmt_fairseq.video.settings import ExtractionSettings
 
 COLOURS = {f"clip {i}": [(30 * i, 200 - 50 * j, 90) for j in range(1 + i % 3)] for i in range(6)}
 
@@ -232,7 +232,7 @@ class Watched(Extractor):
     """Counts the prepared segments that are alive, and the size of each batch."""
 
     def __init__(self, backbone):
-        super().__init__(Settings([str(backbone)], Fraction(25), 1), torch.device("cpu"))
+        super().__init__(ExtractionSettings([str(backbone)], Fraction(25), 1), torch.device("cpu"))
         self.alive, self.most, self.batches = weakref.WeakSet(), 0, []
         self.prepared, self.ahead = 0, threading.Event()
 

@@ -17,7 +17,7 @@ from vmt_fairseq.video.clips import Clip
 from vmt_fairseq.video.decoding import read_clips
 from vmt_fairseq.video.extractor import Extractor
 from vmt_fairseq.video.picture_reader import PictureReader
-from vmt_fairseq.video.settings import Settings
+from vmt_fairseq.video.settings import ExtractionSettings
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def counting(tmp_path_factory):
 
 
 def kind_of(backbone, **settings):
-    record = Extractor(Settings([str(backbone)], **settings), torch.device("cpu")).record
+    record = Extractor(ExtractionSettings([str(backbone)], **settings), torch.device("cpu")).record
     return FeatureKind(3, record, (str(backbone),))
 
 
@@ -77,7 +77,7 @@ def test_a_pretrained_model_needs_no_record(film, mean_colour):
 
 def test_a_frame_rate_survives_the_record(mean_colour):
     record = kind_of(mean_colour, fps=Fraction(30000, 1001)).extraction
-    assert Settings().as_recorded(record).fps == Fraction(30000, 1001)
+    assert ExtractionSettings().as_recorded(record).fps == Fraction(30000, 1001)
 
 
 def test_wrong_backbones_and_wrong_videos_are_refused(film, mean_colour, brightness, tmp_path):

@@ -16,7 +16,7 @@ from vmt_fairseq.video.settings import (
     MAX_FPS,
     MAX_GRID,
     MAX_SEGMENT_LENGTH,
-    Settings,
+    ExtractionSettings,
 )
 
 
@@ -64,13 +64,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--fps",
         type=_frame_rate,
-        default=Settings.fps,
+        default=ExtractionSettings.fps,
         help="frames taken from each second, as 12.5 or 30000/1001 (default: %(default)s)",
     )
     add(
         "--segment-length",
         type=_up_to(MAX_SEGMENT_LENGTH),
-        default=Settings.segment_length,
+        default=ExtractionSettings.segment_length,
         metavar="N",
         help="frames in a segment (default: %(default)s)",
     )
@@ -130,7 +130,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def _extract(args: argparse.Namespace) -> None:
     from vmt_fairseq.video.job import ClipChoice, extract_files
 
-    settings = Settings(
+    settings = ExtractionSettings(
         args.backbone or [DEFAULT_BACKBONE],
         args.fps,
         args.segment_length,

@@ -32,7 +32,7 @@ _LOG_FORMAT = "%(asctime)s | %(levelname)s | %(name)s | %(message)s"
 
 
 def configuration(data: Path, options: Mapping[str, Any]) -> Any:
-    """What `fairseq-train` makes of these options, with its workers worked out."""
+    """The configuration that `fairseq-train` would build, with its distributed settings."""
     table.apply(table.Occasion.COMMAND)
     argv = [str(data.absolute())]
     for name, value in options.items():
@@ -50,7 +50,8 @@ def configuration(data: Path, options: Mapping[str, Any]) -> Any:
         parser = fairseq_options.get_training_parser()
         parser.error = refuse
         args = fairseq_options.parse_args_and_arch(parser, argv)
-    # One of fairseq's switches turns its setting off, if that is on by default.
+    # Giving one of fairseq's switches turns its setting off if it is on by default, so True and
+    # False are set directly.
     for name, value in options.items():
         if isinstance(value, bool):
             if not hasattr(args, name):
@@ -94,7 +95,7 @@ def _warn_if_start_was_kept(cfg: Any) -> None:
         )
 
 
-class _AboveProgress(logging.Handler):
+class _PrintAboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             tqdm.write(f"warning: {record.getMessage()}", file=sys.stderr)
@@ -109,7 +110,7 @@ def _logging_to(log: Path) -> Iterator[None]:
     level = logging.root.level
     logging.root.setLevel(logging.INFO)
     try:
-        with mock.patch.object(logging.root, "handlers", [file, _AboveProgress()]):
+        with mock.patch.object(logging.root, "handlers", [file, _PrintAboveProgressBar()]):
             yield
     finally:
         logging.root.setLevel(level)
@@ -118,7 +119,7 @@ def _logging_to(log: Path) -> Iterator[None]:
 
 @contextmanager
 def _without_library_notices() -> Iterator[None]:
-    """fairseq is older than the Hydra and torch that it runs on, which no user can mend."""
+    """Hide Hydra's and torch's warnings about fairseq's older usage, which no user can act on."""
     with warnings.catch_warnings():
         for notice in ("Hydra|version_base|compose API", "key_padding_mask|pin_memory|cuda.amp"):
             warnings.filterwarnings("ignore", f"(?s).*({notice})")
@@ -127,7 +128,11 @@ def _without_library_notices() -> Iterator[None]:
 
 @contextmanager
 def _as_a_new_process() -> Iterator[None]:
-    """fairseq keeps its best score and its patience on functions, and its writers in a module."""
+    """Clear the state that an earlier training in this process left, and that this one leaves.
+
+    fairseq keeps the best score and the count for --patience as attributes of functions, and
+    TensorBoard's writers in a module. --no-cuda-graphs also holds for the whole process.
+    """
     from fairseq_cli.train import should_stop_early
 
     def forget() -> None:
@@ -139,21 +144,24 @@ def _as_a_new_process() -> Iterator[None]:
 
     forget()
     wandb = progress_bar.wandb
-    # Without W&B, a folder of its logs beside the program is imported in its place.
+    # If W&B is not installed, Python may import a folder named `wandb` in its place, which has no
+    # `run`.
     callers_run = getattr(wandb, "run", None)
     try:
         with mock.patch.object(graphs.GRAPHS, "enabled", graphs.GRAPHS.enabled):
             yield
     finally:
         forget()
-        # W&B would drop the next call's figures, whose steps begin again.
+        # The next call counts its steps from the beginning, and in the same run W&B would drop its
+        # figures.
         if getattr(wandb, "run", None) and not callers_run:
             wandb.finish()
 
 
 @contextmanager
 def _progress(cfg: Any) -> Iterator[None]:
-    # Changes that were made to `train_step` inside the block would be undone with ours.
+    # The table's changes come first. If they were made inside the block, removing the progress
+    # bar's wrapper from `train_step` would remove them too.
     table.apply(table.Occasion.TRAINING)
     step, total = Trainer.train_step, cfg.optimization.max_update or None
     hidden = not distributed_utils.is_master(cfg.distributed_training)

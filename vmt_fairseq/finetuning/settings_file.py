@@ -1,6 +1,7 @@
 """Keeping a second call from resuming a run that had another objective.
 
-fairseq would carry on with the old weights, and a finished run would return its old model.
+fairseq would resume the old checkpoint under the new settings and, if that run had finished, return
+its model unchanged.
 """
 
 import inspect
@@ -19,7 +20,7 @@ from vmt_fairseq.files import file_digest, read_text, write_lines
 SETTINGS_FILE = "finetune.json"
 _FORMAT_VERSION = 1
 #: These change how long a run is, where it runs or what it shows, but not what it learns.
-_FREE = re.compile(
+_MAY_DIFFER = re.compile(
     r"max_(update|epoch)|patience|stop_time_hours|cpu|num_workers|no_cuda_graphs|user_dir"
     r"|(log|keep|distributed|tensorboard|wandb|skip)_.*|(save|validate)_interval.*"
 )
@@ -33,7 +34,9 @@ def check_and_store_settings(
     functions: Mapping[str, Callable[..., Any]],
 ) -> None:
     settings = {
-        name: str(x) for name, x in options.items() if not (x is None or _FREE.fullmatch(name))
+        name: str(x)
+        for name, x in options.items()
+        if not (x is None or _MAY_DIFFER.fullmatch(name))
     }
     settings |= {f"the weight of {name}": str(weight) for name, weight in weights.items()}
     settings |= {f"the code of {name}": _source(each) for name, each in functions.items()}
@@ -56,7 +59,7 @@ def check_and_store_settings(
 
 
 def _source(function: Callable[..., Any]) -> str:
-    """What a function says. The values that it reads from outside are not covered."""
+    """A reward's code, to notice an edit. Globals and closures that it reads are not covered."""
     if isinstance(function, partial):
         given = [*enumerate(function.args), *sorted(function.keywords.items())]
         # Other objects print their address, which differs from one process to the next.
@@ -64,7 +67,8 @@ def _source(function: Callable[..., Any]) -> str:
         return f"{_source(function.func)} {plain}"
     if not (inspect.isroutine(function) or inspect.isclass(function)):
         return _source(type(function))
-    # Of a lambda, `getsource` gives the whole lines, which may hold `max_update` too.
+    # For a lambda, `getsource` gives the whole lines that hold it. Those may also hold options that
+    # are allowed to change, such as `max_update`.
     if getattr(function, "__name__", None) != "<lambda>":
         with suppress(OSError, TypeError):
             return inspect.getsource(function)

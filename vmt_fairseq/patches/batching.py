@@ -21,9 +21,10 @@ def keep_last_batch(batch_by_size: Any, indices: Any, *args: Any, **kwargs: Any)
 
 
 def count_real_batches(step: Any, trainer: Any, samples: list[Any], *args: Any, **kw: Any) -> Any:
-    """Run the dummy batches first, and count them as nothing.
+    """Run an update's dummy batches before its real ones, and count them as empty.
 
-    They cannot be left out: under --base-layers or sharding, ranks meet in every pass.
+    fairseq zeroes a rank's whole sample size if its last batch is a dummy. The dummies cannot be
+    skipped: under --base-layers or sharding the ranks communicate in every pass, and would hang.
     """
     real, dummies = [each for each in samples if each], [each for each in samples if not each]
     if not real or not dummies:
@@ -37,7 +38,7 @@ def _step_without_counting_dummies(step: Any, *args: Any, ignore_grad: bool, **k
     loss, sample_size, log = step(*args, ignore_grad=ignore_grad, **kwargs)
     if not ignore_grad:
         return loss, sample_size, log
-    # The keys stay, because fairseq takes those of the first batch when it sums over ranks.
+    # The keys are kept, because fairseq sums over ranks by the keys of the first batch.
     zeros = {key: 0 for key, value in log.items() if isinstance(value, Number | Tensor)}
     return loss, 0, zeros
 
@@ -49,6 +50,7 @@ def stop_prefetching_at_exit(start: Any, thread: BackgroundConsumer) -> None:
 
 
 def _stop_prefetching() -> None:
+    """Tell each prefetch thread to stop, and empty its queue so that it is not blocked there."""
     for thread in threading.enumerate():
         if isinstance(thread, BackgroundConsumer):
             thread._max_len = 0

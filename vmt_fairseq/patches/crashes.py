@@ -7,8 +7,8 @@ from torch import Tensor
 
 from vmt_fairseq.data.video_dataset import select_sentences
 
-# exp() of a float32 much below this is zero.
-_FAINT = -60.0
+# A log-probability much below this becomes zero when fairseq's sampling takes its exp() in float32.
+_MIN_LOG_PROB = -60.0
 
 
 def give_mbart_its_options(initialize: Any, task: Any, args: Any, *dictionaries: Any) -> None:
@@ -17,20 +17,24 @@ def give_mbart_its_options(initialize: Any, task: Any, args: Any, *dictionaries:
 
 
 def leave_bart_unchanged(set_beam_size: Any, model: Any, beam: int) -> None:
-    """Without this call, BART is searched like any other Transformer."""
+    """Skip BART's `set_beam_size`. BART is then searched like any other Transformer."""
 
 
-def double_a_copy(_double: Any, sample: dict[str, Any]) -> dict[str, Any]:
-    """R-Drop's batch, with each sentence twice, and with its video."""
+def duplicate_without_mutating(_double: Any, sample: dict[str, Any]) -> dict[str, Any]:
+    """A copy of the batch with each sentence and its video twice, for R-Drop."""
     inputs = sample.get("net_input", sample)
     count = next(len(value) for value in inputs.values() if isinstance(value, Tensor))
     doubled = select_sentences(inputs, [*range(count)] * 2)
     return sample | {"net_input": doubled} if "net_input" in sample else doubled
 
 
-def sample_faint_tokens(step: Any, search: Any, index: int, lprobs: Tensor, *args: Any) -> Any:
-    """Raise a row in which every token that is allowed is faint, and lower its score again."""
-    peaks = lprobs.amax(dim=-1)
-    shifts = torch.where((peaks < _FAINT) & peaks.isfinite(), peaks, 0)
+def sample_without_underflow(step: Any, search: Any, index: int, lprobs: Tensor, *args: Any) -> Any:
+    """Keep sampling from crashing on a row whose probabilities would all round to zero.
+
+    Such a row's log-probabilities are shifted up before the draw, and its scores back down after
+    it.
+    """
+    maxima = lprobs.amax(dim=-1)
+    shifts = torch.where((maxima < _MIN_LOG_PROB) & maxima.isfinite(), maxima, 0)
     scores, tokens, beams = step(search, index, lprobs - shifts[..., None], *args)
     return scores + shifts.gather(1, beams), tokens, beams

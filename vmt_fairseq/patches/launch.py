@@ -1,4 +1,4 @@
-"""Wrappers that make several processes into one training.
+"""Wrappers that join several processes into one distributed training.
 
 fairseq guesses the launcher from the environment, and each of its two builds guesses wrongly
 in its own way: it waits for processes that nobody starts, or lets each train a separate copy.
@@ -30,7 +30,8 @@ def recognize_launcher(infer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
     elif _under_torchrun():
         _join_torchrun(cfg)
     elif _srun_tasks() > 1:
-        # With neither option the tasks stay apart, which is wrong only for a training.
+        # With neither option, the tasks run independently. That suits other commands, and
+        # `refuse_separate_copies` stops a training.
         if cfg.distributed_world_size > 1 or cfg.distributed_port > 0:
             if torch.cuda.device_count() or cfg.distributed_backend != "gloo":
                 cfg.distributed_world_size = _srun_workers(cfg)
@@ -44,7 +45,10 @@ def recognize_launcher(infer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def refuse_separate_copies(build: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
-    """This also covers Hydra, which loads a plugin too late for `recognize_launcher`."""
+    """Stop if several processes were started but not joined into one training.
+
+    This also works under Hydra, which loads a plugin too late for `recognize_launcher`.
+    """
     processes = int(os.environ["WORLD_SIZE"]) if _under_torchrun() else _srun_tasks()
     if processes > 1 and not torch.distributed.is_initialized():
         raise InputError(
@@ -79,7 +83,7 @@ def _join_torchrun(cfg: Any) -> None:
 
 
 def _join_srun_without_gpus(cfg: Any) -> None:
-    """Each task is a worker. fairseq's own way counts workers by GPUs, and selects a GPU."""
+    """Make each task a worker. fairseq's own code for SLURM needs a GPU for each."""
     tasks = _srun_tasks()
     if cfg.distributed_world_size not in (1, tasks) or cfg.distributed_port <= 0:
         raise InputError(

@@ -6,8 +6,9 @@ from typing import Any
 def unscale_once(_step: Any, amp: Any) -> None:
     """Step the optimizer whose gradients were unscaled for clipping.
 
-    fairseq unscales torch's optimizer but steps its own wrapper round it. The scaler tells
-    optimizers apart by identity, so it would divide the gradients by the loss scale again.
+    fairseq unscales the gradients of torch's optimizer, but then steps its own wrapper around that
+    optimizer. The scaler takes the wrapper for another optimizer, and would divide the gradients by
+    the loss scale a second time.
     """
     amp.scaler.step(amp.optimizer)
     amp.scaler.update()

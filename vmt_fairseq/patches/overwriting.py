@@ -1,4 +1,4 @@
-"""Refuses a training that would replace or delete a checkpoint that it reads, or another's best."""
+"""Refusing a training that would destroy its own inputs, or an earlier training's best model."""
 
 import re
 from pathlib import Path
@@ -27,7 +27,7 @@ def refuse_overwriting_inputs(load: Any, cfg: Any, trainer: Any, **options: Any)
                 "Choose another --save-dir."
             )
     best = Path(cfg.save_dir, f"checkpoint_best{cfg.checkpoint_suffix}.pt")
-    if not cfg.no_save and best.is_file() and not _resumes(cfg) and not _is_only_a_start(best):
+    if not cfg.no_save and best.is_file() and not _resumes(cfg) and not _is_untrained_start(best):
         raise InputError(
             f"{best} is from an earlier training. This one does not resume it, and would replace "
             "that file even with a worse model. Choose another --save-dir, or move the file."
@@ -42,19 +42,23 @@ def _resumes(cfg: Any) -> bool:
     return start is not None and not is_first_launch and not forgets_best_score(cfg)
 
 
-def _is_only_a_start(best: Path) -> bool:
-    """A fine-tuning saves its start as the best, and may be stopped before it saves again."""
+def _is_untrained_start(best: Path) -> bool:
+    """Whether `best` is just the starting model, which a fine-tuning saves before any update.
+
+    A fine-tuning that was stopped before its next save must be able to start again in that folder.
+    """
     state = load_checkpoint(best, lazily=True)
     was_validated = "best" in (state.get("extra_state") or {})
     return was_validated and not state["optimizer_history"][-1]["num_updates"]
 
 
 def _start_of_new_run(cfg: Any) -> str | Path | None:
-    """None for a run that only resumes, whose checkpoints are its own to replace."""
+    """The checkpoint that a new run starts from. None when resuming, which may replace its own."""
     if cfg.finetune_from_model:
         return cfg.finetune_from_model
     start = checkpoint_to_load(cfg)
-    # Epochs are then counted from 1 again, and reach the number in the start's name.
+    # --reset-dataloader counts epochs from 1 again, so the run would in time overwrite a start such
+    # as checkpoint7.pt.
     renumbers = cfg.reset_dataloader and start and not start.name.startswith("checkpoint_last")
     return start if forgets_best_score(cfg) or renumbers else None
 

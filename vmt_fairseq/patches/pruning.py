@@ -1,4 +1,4 @@
-"""Wrappers that make --decoder-layers-to-keep and its twin work."""
+"""Wrappers that make --encoder-layers-to-keep and --decoder-layers-to-keep work."""
 
 import re
 from collections.abc import Callable

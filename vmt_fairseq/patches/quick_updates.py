@@ -1,6 +1,6 @@
-"""Wrappers that spare an update its loops over weights and modules.
+"""Wrappers that replace an update's Python loops over weights and modules.
 
-On a GPU, each turn of such a loop starts a kernel that is over long before Python starts the next.
+On a GPU, such a loop starts a small kernel for each weight, and the GPU mostly waits for Python.
 """
 
 import math
@@ -16,21 +16,24 @@ from vmt_fairseq.engine.engine import Engine
 
 def keep_training_mode(train: Callable[..., Any], model: Any, mode: bool = True) -> Any:
     """Wraps `train`, which fairseq calls twice an update."""
-    modules = _plain_modules(model)
+    modules = _known_modules(model)
     if mode and model.training and modules and all(module.training for module in modules):
         return model
     return train(model, mode)
 
 
-def skip_unread_count(set_num_updates: Callable[..., None], model: Any, count: int) -> None:
+def skip_unused_update_count(set_num_updates: Callable[..., None], model: Any, count: int) -> None:
     """Wraps `set_num_updates`, which asks every module whether it wants that number."""
-    modules = _plain_modules(model)
+    modules = _known_modules(model)
     if not modules or any(hasattr(kind, "set_num_updates") for kind in set(map(type, modules))):
         set_num_updates(model, count)
 
 
-def _plain_modules(model: Any) -> list[Any]:
-    """Those of a model that the engine knows, and so none that does more in these calls."""
+def _known_modules(model: Any) -> list[Any]:
+    """The model's modules if the engine supports it, and otherwise an empty list.
+
+    Only for such a model do we know that no module has a `train` method of its own.
+    """
     engine = Engine.existing(model)
     return engine.modules if engine and engine.obstacle is None else []
 
@@ -55,7 +58,7 @@ def weights_to_half(sync: Callable[[Any], None], optimizer: Any) -> None:
 
 
 def _flat_weights(optimizer: Any) -> Any:
-    """The one float32 tensor that holds all weights, if there is such."""
+    """The single float32 tensor that holds the master copy of all weights, or None."""
     masters = optimizer.fp32_params
     if not (isinstance(masters, dict) and len(masters) == 1):
         return None
@@ -70,8 +73,8 @@ def clip_all_at_once(
     """Wraps `clip_grad_norm_`."""
     weights: list[Any] = [params] if isinstance(params, Tensor) else list(params)
     gradients = [each.grad for each in weights if getattr(each, "grad", None) is not None]
-    spread = aggregate_norm_fn or any(hasattr(each, "expert") for each in weights)
-    if spread or not _many_on_a_gpu(gradients):
+    sharded = aggregate_norm_fn or any(hasattr(each, "expert") for each in weights)
+    if sharded or not _many_on_a_gpu(gradients):
         return clip(weights, max_norm, aggregate_norm_fn)
     norm = torch.stack(torch._foreach_norm(gradients)).norm()
     if max_norm > 0:
@@ -80,7 +83,7 @@ def clip_all_at_once(
 
 
 def adam_all_at_once(step: Callable[..., Any], adam: Any, closure: Any = None) -> Any:
-    """Wraps the `step` of fairseq's Adam, which still makes the first one and so the state."""
+    """Wraps the `step` of fairseq's Adam. fairseq makes the first step, which creates the state."""
     group, *others = adam.param_groups
     weights = [weight for weight in group["params"] if weight.grad is not None]
     gradients, states = [each.grad for each in weights], [adam.state[each] for each in weights]
@@ -91,19 +94,19 @@ def adam_all_at_once(step: Callable[..., Any], adam: Any, closure: Any = None) -
     if not _many_on_a_gpu(means + squares):
         return step(adam, closure)
 
-    (beta1, beta2), rate, sizes = group["betas"], group["lr"], []
+    (beta1, beta2), rate, step_sizes = group["betas"], group["lr"], []
     for state in states:
         count = state["step"] = state["step"] + 1
-        sizes.append(-rate * math.sqrt(1 - beta2**count) / (1 - beta1**count))
+        step_sizes.append(-rate * math.sqrt(1 - beta2**count) / (1 - beta1**count))
     with torch.no_grad():
         torch._foreach_lerp_(means, gradients, 1 - beta1)
         torch._foreach_mul_(squares, beta2)
         torch._foreach_addcmul_(squares, gradients, gradients, 1 - beta2)
-        spreads = torch._foreach_sqrt(squares)
-        torch._foreach_add_(spreads, group["eps"])
+        denominators = torch._foreach_sqrt(squares)
+        torch._foreach_add_(denominators, group["eps"])
         if group["weight_decay"]:
             torch._foreach_add_(weights, weights, alpha=-rate * group["weight_decay"])
-        torch._foreach_addcdiv_(weights, means, spreads, sizes)
+        torch._foreach_addcdiv_(weights, means, denominators, step_sizes)
     return None
 
 

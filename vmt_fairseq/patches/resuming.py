@@ -20,12 +20,12 @@ def copy_atomically(copy: Any, src_path: str, dst_path: str, overwrite: bool = F
 
 
 def load_on_every_rank(load: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    """fairseq needs the file to exist on every rank in any case."""
+    """Have every rank read the checkpoint itself. fairseq requires each to see the file anyway."""
     trainer.cfg.checkpoint.load_checkpoint_on_all_dp_ranks = True
     return load(trainer, *args, **kwargs)
 
 
-def begin_average(load: Any, trainer: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+def start_moving_average(load: Any, trainer: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
     """Under --store-ema, a checkpoint that has no moving average starts one from its weights."""
     ema = trainer.cfg.ema
     if not (ema.store_ema and Path(filename).is_file()):
@@ -51,6 +51,10 @@ def stop_if_finished(load: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def batch_as_in_first_epoch(build: Any, task: Any, dataset: Any, *args: Any, **kw: Any) -> Any:
+    """Make a resumed run's batches with the seed of epoch 1, as the original run did.
+
+    fairseq makes the batches once, seeded by the epoch in which the process starts.
+    """
     epoch = kw.get("epoch", 1)
     rebuilt = kw.get("disable_iterator_cache") or kw.get("update_epoch_batch_itr")
     reused = not rebuilt and task.can_reuse_epoch_itr(dataset)

@@ -1,4 +1,4 @@
-"""Having fairseq save a checkpoint at a moment, or under a name, that it would pass over."""
+"""Making fairseq save a checkpoint at a moment, or under a name, that it would otherwise skip."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class MidEpoch:
-    """What saving asks of a batch iterator, with the answers of one that has batches left."""
+    """Stands in for the batch iterator, and tells `save_checkpoint` that the epoch has not ended.
+
+    Only in the middle of an epoch does fairseq name a checkpoint by its number of updates.
+    """
 
     epoch: int
     state: dict[str, Any]

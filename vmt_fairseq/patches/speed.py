@@ -1,4 +1,4 @@
-"""Quicker forms of what every training spends time on."""
+"""Wrappers that speed up parts of every training, whatever its model."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,10 @@ def quick_dropout(forward: Callable[..., Tensor], module: Any, x: Tensor, **opti
 
 
 class _TargetAndSum(torch.autograd.Function):
-    """Each row's entry at its target, and its sum. Autograd would add two whole gradients."""
+    """Each row's log-probability of its target, and the sum of the row.
+
+    As two operations, each would get a (tokens, vocabulary) gradient. Here they share one.
+    """
 
     @staticmethod
     def forward(ctx: Any, log_probs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,8 +59,8 @@ def quick_label_smoothing(
     if ignore_index is None or not reduce or lprobs.dim() != 2 or target.dim() != 1:
         return loss(lprobs, target, epsilon, ignore_index, reduce)
     targets, share = target[:, None], epsilon / (lprobs.size(1) - 1)
-    nll, spread = (
+    nll, smoothing_loss = (
         -each.masked_fill(targets == ignore_index, 0).sum()
         for each in _TargetAndSum.apply(lprobs, targets)
     )
-    return (1 - epsilon - share) * nll + share * spread, nll
+    return (1 - epsilon - share) * nll + share * smoothing_loss, nll

@@ -1,4 +1,4 @@
-"""Wrappers that make fairseq's own BLEU scores sound."""
+"""Wrappers that make fairseq's own BLEU score detokenised text, with a suitable tokenizer."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -17,7 +17,8 @@ from vmt_fairseq.training.target_text import (
 )
 from vmt_fairseq.training.validation import Validation, best_tokens
 
-#: fairseq builds a scorer from the target dictionary alone, so this leads from its id to the task.
+#: The task for the `id` of each target dictionary. fairseq builds a scorer from the dictionary
+#: alone, and ours needs the task.
 _TASKS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
@@ -31,20 +32,25 @@ def _known_text(task: Any) -> TargetText | None:
     return TargetText.of(task, TargetTextConfig()) if prepared_data(task) else None
 
 
-def validate_soundly(fairseqs: Any, task: Any, generator: Any, sample: Any, model: Any) -> Any:
-    if not hasattr(task, "sound_validation"):
+def validate_on_detokenized_text(
+    original: Any, task: Any, generator: Any, sample: Any, model: Any
+) -> Any:
+    if not hasattr(task, "our_validation"):
         text, search = _known_text(task), Namespace(**json.loads(task.cfg.eval_bleu_args))
-        task.sound_validation = text and Validation.of_search(task, text, search, task.tokenizer)
-    if (validation := task.sound_validation) is None:
-        return fairseqs(task, generator, sample, model)
-    found = best_tokens(task.inference_step(generator, [model], sample))
-    outputs, references = validation.texts(found, sample["target"].tolist())
+        task.our_validation = text and Validation.of_search(task, text, search, task.tokenizer)
+    if (validation := task.our_validation) is None:
+        return original(task, generator, sample, model)
+    hypotheses = best_tokens(task.inference_step(generator, [model], sample))
+    outputs, references = validation.texts(hypotheses, sample["target"].tolist())
     scorer = sacrebleu.BLEU(tokenize=validation.text.bleu_tokenizer, force=True)
     return scorer.corpus_score(outputs, [references])
 
 
-def leave_scoring_open(parse: Any, parser: ArgumentParser, *args: Any, **kwargs: Any) -> Any:
-    """Tell the default from `--scoring bleu`, in a command that generates."""
+def unset_default_scoring(parse: Any, parser: ArgumentParser, *args: Any, **kwargs: Any) -> Any:
+    """Make None the default of --scoring, so that an explicit `--scoring bleu` is recognised.
+
+    Only the commands that generate have a default for `beam`.
+    """
     if parser.get_default("beam") is not None:
         parser.set_defaults(scoring=None)
     return parse(parser, *args, **kwargs)
@@ -67,8 +73,8 @@ def choose_scorer(build: Any, choice: Any, dictionary: Any) -> Any:
 class GenerationScorer:
     """The BLEU of `vmt score`, for what a task generates from now on.
 
-    It watches the search itself: the strings that fairseq hands a scorer have no ids, and
-    depend on --post-process.
+    It takes the hypotheses from the task's `inference_step`, because the strings that fairseq gives
+    a scorer have no ids and depend on --post-process.
     """
 
     def __init__(self, task: Any, text: TargetText) -> None:
@@ -78,20 +84,20 @@ class GenerationScorer:
         task.inference_step = self._watch
 
     def _watch(self, generator: Any, models: Any, sample: Any, *args: Any, **kwargs: Any) -> Any:
-        found = self._step(generator, models, sample, *args, **kwargs)
+        hypotheses = self._step(generator, models, sample, *args, **kwargs)
         if sample.get("target") is not None:
             rows = sample["id"].tolist()
-            outputs = map(self._text.output, best_tokens(found))
+            outputs = map(self._text.output, best_tokens(hypotheses))
             references = map(self._text.reference, sample["target"].tolist())
             self._outputs.update(zip(rows, outputs, strict=True))
             self._decoded_references.update(zip(rows, references, strict=True))
-        return found
+        return hypotheses
 
     def add_string(self, reference: str, output: str) -> None:
         """fairseq calls this for each sentence, which `_watch` has seen already."""
 
     def _references(self) -> list[list[str]]:
-        """From the text files where there are any: binary data has lost its unknown characters."""
+        """Read from text files if there are any, since binary data has lost unknown characters."""
         data, lang = self._text.data, self._text.lang
         [split] = self._task.datasets
         if data is None or split not in data.manifest.splits or lang not in data.langs:

@@ -1,7 +1,8 @@
 """The one table of changes to fairseq.
 
-Each row wraps one function, and its wrapper gets the original as its first argument. The rows
-hold under stock tasks too, since `multimodal_scst` and our checkpoints run under those.
+Each row wraps one function, and its wrapper gets the original as its first argument. The changes
+apply under fairseq's own tasks too, since `multimodal_scst` and our checkpoints are used with
+those.
 """
 
 import functools
@@ -48,7 +49,7 @@ class Patch:
     target: str
     wrapper: Callable[..., Any]
     occasion: Occasion
-    #: What happens without it.
+    #: What goes wrong without the change.
     reason: str
     #: The name of its test.
     test: str
@@ -128,9 +129,9 @@ PATCHES = (
     ),
     Patch(
         "fairseq.search:Sampling.step",
-        crashes.sample_faint_tokens,
+        crashes.sample_without_underflow,
         Occasion.PLUGIN,
-        "Sampling crashes at the length cap if the end mark's probability rounds to zero.",
+        "Sampling crashes at the maximum length if the probability of ending rounds to zero.",
         "test_sampling_ends_at_the_length_cap",
     ),
     Patch(
@@ -170,7 +171,7 @@ PATCHES = (
     ),
     Patch(
         "fairseq.options:parse_args_and_arch",
-        stock_bleu.leave_scoring_open,
+        stock_bleu.unset_default_scoring,
         Occasion.COMMAND,
         "The default scorer cannot be told from one that --scoring asks for.",
         "test_generating_reports_the_bleu_of_vmt_score",
@@ -184,7 +185,7 @@ PATCHES = (
     ),
     Patch(
         "fairseq.tasks.translation:TranslationTask._inference_with_bleu",
-        stock_bleu.validate_soundly,
+        stock_bleu.validate_on_detokenized_text,
         Occasion.TRAINING,
         "--eval-bleu gives Chinese a score near zero, and picks the best checkpoint by it.",
         "test_stock_eval_bleu_is_sound_for_chinese",
@@ -228,14 +229,14 @@ PATCHES = (
         "fairseq.trainer:Trainer.train_step",
         batching.count_real_batches,
         Occasion.TRAINING,
-        "When a rank's last micro-batch is a dummy, its real ones add gradient but no count.",
+        "If a rank's last batch is a dummy, its real ones are left out of the sample size.",
         "test_dummy_batches_run_but_do_not_count",
     ),
     Patch(
         "fairseq.tasks:FairseqTask.get_batch_iterator",
         resuming.batch_as_in_first_epoch,
         Occasion.TRAINING,
-        "Batches are made once, seeded by the epoch at hand, so a resumed run gets others.",
+        "Batches are seeded by the epoch that a process starts in, so a resumed run gets others.",
         "test_a_later_epoch_has_the_batches_of_the_first",
     ),
     Patch(
@@ -270,7 +271,7 @@ PATCHES = (
         "fairseq.trainer:Trainer.__init__",
         speed.tune_for_device,
         Occasion.TRAINING,
-        "A CPU clears freed memory at each use, and cuDNN's attention plans anew for each shape.",
+        "Freed memory is zeroed at each reuse, and cuDNN's attention is slow on each new shape.",
         "test_trainer_keeps_freed_memory",
     ),
     Patch(
@@ -289,7 +290,7 @@ PATCHES = (
     ),
     Patch(
         "fairseq.trainer:Trainer.load_checkpoint",
-        resuming.begin_average,
+        resuming.start_moving_average,
         Occasion.TRAINING,
         "--store-ema crashes on a checkpoint that has no moving average.",
         "test_a_pruned_fine_tuning_keeps_an_average_and_resumes",
@@ -310,9 +311,9 @@ PATCHES = (
     ),
     Patch(
         "fairseq.criterions.label_smoothed_cross_entropy_with_rdrop:duplicate_input",
-        crashes.double_a_copy,
+        crashes.duplicate_without_mutating,
         Occasion.TRAINING,
-        "R-Drop doubles the batch in place, which crashes validation, and leaves the video single.",
+        "R-Drop doubles the batch in place, which crashes validation, and omits the video.",
         "test_fairseqs_criterions_train_and_validate",
     ),
     Patch(
@@ -338,9 +339,9 @@ PATCHES = (
     ),
     Patch(
         "fairseq.models:BaseFairseqModel.set_num_updates",
-        quick_updates.skip_unread_count,
+        quick_updates.skip_unused_update_count,
         Occasion.TRAINING,
-        "Asking every module whether it wants the number takes milliseconds.",
+        "Offering the number of updates to every module takes milliseconds, and few use it.",
         "test_training_mode_reaches_every_module",
     ),
     Patch(

@@ -1,4 +1,4 @@
-"""Telling a criterion that samples what it cannot see from the batch at hand."""
+"""Giving a sampling criterion the facts about an update or a validation that its batch lacks."""
 
 from collections.abc import Callable
 from itertools import zip_longest
@@ -15,20 +15,21 @@ def mark_batches(
 ) -> Any:
     """Wraps `Trainer.train_step`. Each batch gains three entries.
 
-    `visits` has, for each sentence, how often its id has come before in this update, on any
-    worker. `update` is this update's number, and `logged` says whether the log prints it.
+    `visits` counts, for each sentence, how often its id has occurred earlier in this update, on any
+    worker. A repeated sentence needs that to draw different samples. `update` is this update's
+    number, and `logged` says whether the log prints it.
     """
     if isinstance(trainer.get_criterion(), SamplingCriterion):
         parts = [_parts(sample) for sample in samples]
         ids = [[part["id"].tolist() for part in each] for each in parts]
-        rank, everyones = trainer.data_parallel_rank, [ids] * trainer.data_parallel_world_size
-        if len(everyones) > 1:
+        rank, ids_by_rank = trainer.data_parallel_rank, [ids] * trainer.data_parallel_world_size
+        if len(ids_by_rank) > 1:
             group = trainer.data_parallel_process_group
-            torch.distributed.all_gather_object(everyones, ids, group=group)
+            torch.distributed.all_gather_object(ids_by_rank, ids, group=group)
         # Workers get batches in turn, so this is the order in which one worker would meet them.
         in_order = [
             (worker, part)
-            for turn in zip_longest(*everyones, fillvalue=[])
+            for turn in zip_longest(*ids_by_rank, fillvalue=[])
             for worker, batch in enumerate(turn)
             for part in batch
         ]
@@ -52,7 +53,7 @@ def note_valid_subset(
 
 
 def _parts(sample: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """A dummy batch has none, and one of `multilingual_translation` has one for each pair."""
+    """The batches inside `sample`: none in a dummy, and one a pair in a multilingual batch."""
     if not sample:
         return []
     return [sample] if "id" in sample else [part for part in sample.values() if part]

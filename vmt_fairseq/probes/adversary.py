@@ -1,4 +1,7 @@
-"""What a source that contradicts the picture costs (Chowdhury and Elliott 2019)."""
+"""How much worse a model translates a source that contradicts the picture.
+
+The test is that of Chowdhury and Elliott (2019).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -25,7 +28,8 @@ Versions = dict[str, list[str]]
 @dataclass(frozen=True)
 class RuleResult:
     touched: int
-    #: On those sentences, with the unchanged source's translations as the baseline.
+    #: The score on the sentences that the rule changed, with the translations of their unchanged
+    #: sources as the baseline.
     score: Score | None = None
 
     def change(self, metric: str) -> tuple[float, float]:
@@ -108,8 +112,8 @@ class Adversary:
         manifest = self.data.manifest
         lang = manifest.target_lang
         outputs = _read_versions(self.data, self.split, folder, lang)
-        formed = {name: manifest.to_form(text, lang) for name, text in outputs.items()}
-        return self._score(formed, self.data.references(self.split))
+        preprocessed = {name: manifest.to_form(text, lang) for name, text in outputs.items()}
+        return self._score(preprocessed, self.data.references(self.split))
 
     def score_translator(self, translator: Translator, search: Search) -> AdversaryResult:
         lang, references = self.data.manifest.source_lang, self.data.references(self.split)
@@ -126,7 +130,10 @@ class Adversary:
         return self._score(self.translate(system), references)
 
     def translate(self, system: Callable[[list[str], list[int]], list[str]]) -> Versions:
-        """`system` gets lines and their rows in the split. Each line goes to it once."""
+        """Translate the changed sentences and their originals in one call of `system`.
+
+        `system` is given the lines, and their rows in the split. Other rows are left empty.
+        """
         touched = {rule: self.touched(rule) for rule in RULES}
         wanted = {ORIGINAL: sorted(set().union(*touched.values())), **touched}
         jobs = [(name, row) for name, rows in wanted.items() for row in rows]
@@ -137,7 +144,7 @@ class Adversary:
         return outputs
 
     def _score(self, outputs: Versions, references: list[list[str]]) -> AdversaryResult:
-        """Each rule's scores and the unchanged source's, both on the sentences that it touched."""
+        """Score each rule against the unchanged source, on only the sentences that it changed."""
         ids = self.data.ids(self.split) if self.data.counts(self.split).has_ids else None
 
         def result(rule: str) -> RuleResult:

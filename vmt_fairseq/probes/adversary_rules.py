@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from tqdm import tqdm
 
 from vmt_fairseq.probes.noun_phrases import is_plural, noun_phrases, tag_english
-from vmt_fairseq.probes.tagging import Word
+from vmt_fairseq.probes.tagging import TaggedWord
 
 #: From a sentence and its words, to every changed sentence that a rule allows.
-Rule = Callable[[str, Sequence[Word]], Iterator[str]]
+Rule = Callable[[str, Sequence[TaggedWord]], Iterator[str]]
 
 # "One" is left alone, because the noun and the verb would have to change with it.
 _NUMERALS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _DIGITS = tuple(map(str, range(2, 11)))
-#: Singular and plural of things that can be seen, and words that may well name the same thing.
+#: The nouns that can replace a subject, in singular and plural. Each lists the words that may name
+#: the same thing. If a sentence has one of those, the noun would not contradict the picture.
 _NOUNS = {
     ("bird", "birds"): "animal creature duck goose geese seagull gull pigeon eagle hawk owl swan",
     ("boat", "boats"): "vehicle vessel ship canoe kayak raft sailboat yacht ferry speedboat",
@@ -61,7 +62,7 @@ _CONTRARY = {
 }
 
 
-def _numeral(line: str, words: Sequence[Word]) -> Iterator[str]:
+def _numeral(line: str, words: Sequence[TaggedWord]) -> Iterator[str]:
     for phrase in noun_phrases(words):
         if is_plural(words[phrase[-1]]):
             for word in words[phrase.start : phrase[-1]]:
@@ -71,12 +72,12 @@ def _numeral(line: str, words: Sequence[Word]) -> Iterator[str]:
                     yield from (_replace(line, word, word, other) for other in others)
 
 
-def _noun(line: str, words: Sequence[Word]) -> Iterator[str]:
+def _noun(line: str, words: Sequence[TaggedWord]) -> Iterator[str]:
     for *_, at in _subject_first(words)[:1]:
         head = words[at]
         present = {form for word in words for form in (word.text, word.text.removesuffix("s"))}
-        for forms, alike in _NOUNS.items():
-            if present.isdisjoint([*forms, *alike.split()]):
+        for forms, similar_words in _NOUNS.items():
+            if present.isdisjoint([*forms, *similar_words.split()]):
                 noun = forms[is_plural(head)]
                 if at and words[at - 1].text == "an":
                     yield _replace(line, words[at - 1], head, f"a {noun}")
@@ -84,7 +85,7 @@ def _noun(line: str, words: Sequence[Word]) -> Iterator[str]:
                     yield _replace(line, head, head, noun)
 
 
-def _preposition(line: str, words: Sequence[Word]) -> Iterator[str]:
+def _preposition(line: str, words: Sequence[TaggedWord]) -> Iterator[str]:
     for phrase in noun_phrases(words):
         for start in range(max(phrase.start - 3, 0), phrase.start):
             before = words[start : phrase.start]
@@ -95,7 +96,7 @@ def _preposition(line: str, words: Sequence[Word]) -> Iterator[str]:
                 break
 
 
-def _switch(line: str, words: Sequence[Word]) -> Iterator[str]:
+def _switch(line: str, words: Sequence[TaggedWord]) -> Iterator[str]:
     phrases = _subject_first(words)
     for other in phrases[1:]:
         first = phrases[0]
@@ -110,7 +111,7 @@ def _switch(line: str, words: Sequence[Word]) -> Iterator[str]:
             yield _replace(line[: c.start] + early + line[d.end :], a, b, late)
 
 
-def _subject_first(words: Sequence[Word]) -> list[range]:
+def _subject_first(words: Sequence[TaggedWord]) -> list[range]:
     """The noun phrases, with "a group of people" as one."""
     phrases: list[range] = []
     for phrase in noun_phrases(words):
@@ -125,7 +126,7 @@ def _subject_first(words: Sequence[Word]) -> list[range]:
     return phrases
 
 
-def _replace(line: str, first: Word, last: Word, text: str) -> str:
+def _replace(line: str, first: TaggedWord, last: TaggedWord, text: str) -> str:
     if line[first.start].isupper():
         text = text[0].upper() + text[1:]
     return line[: first.start] + text + line[last.end :]
@@ -140,7 +141,7 @@ RULES: dict[str, Rule] = {
 
 
 def change_sources(lines: Sequence[str], seed: int) -> dict[str, list[str]]:
-    """`lines` under each rule: with one change each, or as they were where it finds none."""
+    """Each rule's version of `lines`. A line gets one change, if the rule allows any."""
     changed: dict[str, list[str]] = {name: [] for name in RULES}
     for line in tqdm(lines, desc="tagging", unit=" lines", leave=False, disable=None):
         words = tag_english(line)

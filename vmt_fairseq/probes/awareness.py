@@ -50,7 +50,8 @@ def probe_awareness(
         PreprocessedLines(lines[index] for index in kept)
         for lines in (data.text(split, translator.source_lang), data.text(split, lang))
     )
-    # In the file's spelling, the sentences of one video have one id.
+    # Ids are taken as the feature file spells them, so that all sentences of one video have the
+    # same id.
     ids = [store.stored_id(video) or video for video in videos.ids if video is not None]
     rng = np.random.default_rng(seed)
     orders = [ids, *(shuffled(ids, rng) for _ in range(shuffles))]

@@ -100,7 +100,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class CommuteResult:
-    #: The last one takes in the most, and is the headline.
+    #: The last entry uses the most evidence, and is reported as the main result.
     scores: dict[Judge, Accuracy]
     #: None if no translator was run.
     reads_video: bool | None = None
@@ -132,7 +132,8 @@ def probe_commute(
 ) -> CommuteResult:
     """Accuracy by a translator's perplexity, by a matcher's cosine, and by both if both are given.
 
-    `weight` is the cosine's beside the mean log-probability, by default the matcher's own.
+    The combined score is the mean log-probability plus `weight` times the cosine. By default
+    `weight` is the matcher's own.
     """
     kept = examples.whole_pairs(videos.seen if videos else range(len(examples.sources)))
     choices = [(examples.correct[line], examples.incorrect[line]) for line in kept]
@@ -180,7 +181,8 @@ def _log_probs(
         for line, targets in enumerate(choices)
         for target in targets
     ]
-    # Equal inputs are scored once, or rounding in other batches could move a blind model off 50.
+    # Equal inputs are scored once. In different batches they could round differently, and a model
+    # that ignores the picture would then not score exactly 50.
     distinct = {key: line for line, key in inputs}
     found = translator.score(
         [source for source, _, _ in distinct],

@@ -2,9 +2,9 @@
 
 from vmt_fairseq.data.text.languages import language_code
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.probes.mask_rules import WORD_PART, MaskRule, Span
+from vmt_fairseq.probes.mask_rules import WORD_PART, MaskRule, MaskSpan
 
-#: Each neutral word, and the words that it stands for. None is a mask.
+#: Each neutral word, and the gendered words that it replaces. Those under None are masked.
 _STANDS_FOR = {
     "person": "man woman lady gentleman guy gal",
     "people": "men women ladies gentlemen guys gals males females",
@@ -27,8 +27,9 @@ _STANDS_FOR = {
     None: "male female",
 }
 _NEUTRAL = {word: neutral for neutral, words in _STANDS_FOR.items() for word in words.split()}
-# `her` is both `his` and `him`. Only the next word may decide between `their` and `them`, for
-# all of these alike, or the choice itself would tell the gender.
+# `her` can be the feminine of `his` or of `him`. So all of these become `their` or `them` by the
+# next word alone. If `his` and `him` were replaced more accurately than `her`, the mistakes would
+# reveal the gender.
 _PRONOUNS = frozenset({"his", "her", "him", "hers"})
 _AFTER_AN_OBJECT = frozenset(
     "a an the and or but as while to in on at of off up with from for by into is are".split()  # noqa: SIM905
@@ -41,19 +42,19 @@ def gender(lang: str) -> MaskRule:
             f"--gender knows English, but the source is {lang}. Give your own list with --words."
         )
 
-    def find(split: str, row: int, text: str) -> list[Span]:
+    def find(split: str, row: int, text: str) -> list[MaskSpan]:
         places = list(WORD_PART.finditer(text))
         words = [place[0].lower() for place in places]
         spans = []
         for place, word, following in zip(places, words, [*words[1:], ""], strict=False):
             if word in _PRONOUNS:
-                owns = following.isalnum() and following not in _AFTER_AN_OBJECT
-                neutral: str | None = "their" if owns else "them"
+                possessive = following.isalnum() and following not in _AFTER_AN_OBJECT
+                neutral: str | None = "their" if possessive else "them"
             elif word in _NEUTRAL:
                 neutral = _NEUTRAL[word]
             else:
                 continue
-            spans.append(Span(*place.span(), neutral and _in_case_of(place[0], neutral)))
+            spans.append(MaskSpan(*place.span(), neutral and _in_case_of(place[0], neutral)))
         return spans
 
     return find

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
 
-from vmt_fairseq.probes.tagging import Word, readings, tag, tagger
+from vmt_fairseq.probes.tagging import TaggedWord, readings, tag, tagger
 
 # The tagger takes many of these for prepositions or adverbs, most of all where a comma is missing.
 _PARTICLES = """
@@ -16,14 +16,15 @@ _PAIRED = ("ab", "her", "hinter", "neben", "unter", "zu")
 _NOUNS = ("NN", "NE", "NNI")
 _BEFORE_NOUN = ("ART", "ADJ(A)", "APPRART")
 _INFLECTED = ("VV(FIN)", "VV(INF)", "VV(IMP)")
-#: Forms of two verbs, and the one that the tagger does not give.
-_ALSO = {"fällt": "fällen", "fällst": "fällen", "fällen": "fällen"}
+#: These forms belong to both `fallen` and `fällen`. Each maps to the verb that the tagger does not
+#: give.
+_SECOND_LEMMA = {"fällt": "fällen", "fällst": "fällen", "fällen": "fällen"}
 
 
 def verbs(line: str) -> set[str]:
-    """`schaltet ... ein`, `einzuschalten` and `eingeschaltete` are `einschalten`, and only that.
+    """The infinitives of the line's verbs, case-folded so that `ß` is `ss`.
 
-    The infinitives are case-folded, so `ß` is `ss`.
+    `schaltet ... ein`, `einzuschalten` and `eingeschaltete` give `einschalten`, and not `schalten`.
     """
     words = list(_with_missed_verbs(tag(line, "de")))
     particles = _separated_particles(words)
@@ -34,8 +35,11 @@ def verbs(line: str) -> set[str]:
     }
 
 
-def _with_missed_verbs(words: Sequence[Word]) -> Iterator[Word]:
-    """Without capitals, the tagger finds only nouns in `männer räumen schnee` and `vom weinen`."""
+def _with_missed_verbs(words: Sequence[TaggedWord]) -> Iterator[TaggedWord]:
+    """Retag the verbs that the tagger takes for nouns in lower-cased text.
+
+    It finds no verb in `männer räumen schnee` or in `vom weinen`.
+    """
     for _, group in groupby(words, lambda word: word.text in _CLAUSE_EDGES):
         clause = list(group)
         has_verb = any(word.tag[0] == "V" for word in clause)
@@ -50,7 +54,7 @@ def _with_missed_verbs(words: Sequence[Word]) -> Iterator[Word]:
             yield word
 
 
-def _separated_particles(words: Sequence[Word]) -> dict[int, str]:
+def _separated_particles(words: Sequence[TaggedWord]) -> dict[int, str]:
     """The particle that belongs to the verb at each position."""
     particles, verb = {}, None
     texts = [*(word.text for word in words), ".", "."]
@@ -76,7 +80,7 @@ def _infinitives(text: str, tag: str) -> tuple[str, ...]:
         return (text.removesuffix("s"),)
     if tag[0] == "V":
         lemma = german.analyze(text, tag)[0].lower()
-        return lemma, _ALSO.get(text, lemma)
+        return lemma, _SECOND_LEMMA.get(text, lemma)
     if tag.startswith("ADJ") or tag == "PTKVZ":
         base, morphemes, _ = german.analyze(text, "ADJ(D)" if tag == "PTKVZ" else tag, taglevel=3)
         kinds = {kind for _, kind in morphemes}

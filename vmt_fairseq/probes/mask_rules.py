@@ -15,17 +15,18 @@ from vmt_fairseq.probes.noun_phrases import noun_phrases, tag_english
 from vmt_fairseq.probes.tagging import plain, tag
 
 
-class Span(NamedTuple):
-    """Some characters of a line."""
+class MaskSpan(NamedTuple):
+    """The characters of a line from `start` up to `end`, which are to be masked."""
 
     start: int
     end: int
-    #: What is written in their place, if not a mask for each word.
+    #: The text that replaces them. If None, each word is replaced by a mask.
     stand_in: str | None = None
 
 
-#: From a split's name, a row and that row's text, to the spans to mask, in order and apart.
-MaskRule = Callable[[str, int, str], list[Span]]
+#: Takes a split's name, a row and that row's text. Returns the spans to mask, in order and without
+#: overlaps.
+MaskRule = Callable[[str, int, str], list[MaskSpan]]
 
 _ENGLISH_COLOURS = """
     aqua auburn beige black blond blonde blue bluish brown brownish brunette burgundy crimson cyan
@@ -45,10 +46,10 @@ WORD_PART = re.compile(rf"&#?\w+;|[\w{_MARKS}]+|\S")
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 
 
-def word_spans(text: str, lang: str) -> list[Span]:
-    """What stands between spaces. In Chinese and Japanese, a character or a Latin word."""
+def word_spans(text: str, lang: str) -> list[MaskSpan]:
+    """The words between spaces. In Chinese and Japanese, each character or Latin word."""
     word = _UNSPACED_WORD if is_unspaced(lang) or has_unspaced_script([text]) else _WORD
-    return [Span(*match.span()) for match in word.finditer(text)]
+    return [MaskSpan(*match.span()) for match in word.finditer(text)]
 
 
 def after_first(count: int, lang: str) -> MaskRule:
@@ -69,13 +70,13 @@ def colours(lang: str) -> MaskRule:
 
 
 def entities(lang: str) -> MaskRule:
-    def english(split: str, row: int, text: str) -> list[Span]:
+    def english(split: str, row: int, text: str) -> list[MaskSpan]:
         words = tag_english(text)
-        return [Span(words[at].start, words[at].end) for *_, at in noun_phrases(words)]
+        return [MaskSpan(words[at].start, words[at].end) for *_, at in noun_phrases(words)]
 
-    def german(split: str, row: int, text: str) -> list[Span]:
+    def german(split: str, row: int, text: str) -> list[MaskSpan]:
         nouns = (word for word in tag(text, "de") if word.tag in ("NN", "NNA", "NE"))
-        return [Span(word.start, word.end) for word in nouns if word.text[0].isalpha()]
+        return [MaskSpan(word.start, word.end) for word in nouns if word.text[0].isalpha()]
 
     return english if _built_in("--entities", lang) == "en" else german
 
@@ -98,7 +99,7 @@ def read_words(path: Path) -> list[str]:
 
 
 def listed(phrases: Iterable[str], lang: str) -> MaskRule:
-    """Whole words in any case, also beside punctuation or a hyphen. The longest phrase wins."""
+    """Match whole words in any case, also beside punctuation. The longest phrase is preferred."""
     phrases = list(phrases)
     part = _UNSPACED_WORD if is_unspaced(lang) or has_unspaced_script(phrases) else WORD_PART
 
@@ -108,13 +109,13 @@ def listed(phrases: Iterable[str], lang: str) -> MaskRule:
     wanted = set(map(keys, phrases))
     lengths = sorted(set(map(len, wanted)), reverse=True)
 
-    def find(split: str, row: int, text: str) -> list[Span]:
+    def find(split: str, row: int, text: str) -> list[MaskSpan]:
         places, words = list(part.finditer(text)), keys(text)
         spans, at = [], 0
         while at < len(words):
             found = next((key for n in lengths if (key := words[at : at + n]) in wanted), ())
             if found:
-                spans.append(Span(places[at].start(), places[at + len(found) - 1].end()))
+                spans.append(MaskSpan(places[at].start(), places[at + len(found) - 1].end()))
             at += len(found) or 1
         return spans
 
@@ -122,9 +123,9 @@ def listed(phrases: Iterable[str], lang: str) -> MaskRule:
 
 
 def both(first: MaskRule, second: MaskRule) -> MaskRule:
-    """The spans of two rules. Where they overlap, the first rule's stand."""
+    """The spans of two rules. Where they overlap, only the first rule's span is kept."""
 
-    def find(split: str, row: int, text: str) -> list[Span]:
+    def find(split: str, row: int, text: str) -> list[MaskSpan]:
         spans = first(split, row, text)
         taken = {place for span in spans for place in range(span.start, span.end)}
         others = second(split, row, text)
@@ -145,7 +146,7 @@ def given_spans(data: PreparedData, files: Sequence[tuple[str, Path]]) -> MaskRu
     return lambda split, row, text: spans[split][row]
 
 
-def _read_spans(path: Path, data: PreparedData, split: str) -> list[list[Span]]:
+def _read_spans(path: Path, data: PreparedData, split: str) -> list[list[MaskSpan]]:
     lang = data.manifest.source_lang
     texts = data.text(split, lang)
     lines = read_aligned(path, len(texts), f"split {split!r}")

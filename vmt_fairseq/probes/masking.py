@@ -18,13 +18,13 @@ from vmt_fairseq.data.text.vocabulary import MASK, untagged
 from vmt_fairseq.data.writing import write_like
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import refuse_existing
-from vmt_fairseq.probes.mask_rules import MaskRule, Span, word_spans
+from vmt_fairseq.probes.mask_rules import MaskRule, MaskSpan, word_spans
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Masked:
+class MaskCounts:
     """The counts of one split, over the pairs that were kept."""
 
     sentences: int = 0
@@ -37,7 +37,7 @@ class Masked:
 
 def mask_data(
     data: PreparedData, out: Path, rule: MaskRule, features: FeatureStore | None = None
-) -> dict[str, Masked]:
+) -> dict[str, MaskCounts]:
     """Write `data` to `out` with the words that `rule` finds masked, in every split."""
     refuse_existing(out, folder=True)
     source_lang = data.manifest.source_lang
@@ -50,7 +50,7 @@ def mask_data(
         rows: Sequence[int] = range(len(split.source))
         if features is not None:
             split, rows = _with_features(split, features)
-        counts = report[name] = Masked(len(rows), dropped=data.counts(name).pairs - len(rows))
+        counts = report[name] = MaskCounts(len(rows), dropped=data.counts(name).pairs - len(rows))
         if not rows and name == "train":
             raise InputError(
                 f"no training pair of {data.folder} has features. The split needs video ids, "
@@ -82,10 +82,10 @@ def mask_data(
     return report
 
 
-def mask_spans(text: str, spans: Sequence[Span], *, spaced: bool) -> str:
-    """Each span's stand-in, or a mask for each of its words.
+def mask_spans(text: str, spans: Sequence[MaskSpan], *, spaced: bool) -> str:
+    """`text` with each span replaced by its `stand_in`, or else by a mask for each of its words.
 
-    In `spaced` text, a mask is a word of its own.
+    If `spaced`, as for tokenised text, spaces separate a mask from what is next to it.
     """
     parts, done, gap = [], 0, " " if spaced else ""
     for start, end, stand_in in spans:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SOURCES, REFERENCES = "multisense.en.txt", "multisense.de.txt"
 IMAGES, VERBS = "images.txt", "gold_german_query_classes.csv"
 #: Entries of the verb table that are no infinitive in today's spelling, and the verb meant.
-_MEANT = {
+_CORRECTIONS = {
     "bläsen": "blasen",
     "breiten": "ausbreiten",
     "coupieren": "kupieren",
@@ -86,7 +86,7 @@ class MultiSense:
 
     def hits(self, translations: Sequence[str]) -> list[bool]:
         return [
-            not verbs(line).isdisjoint({verb.casefold(), _MEANT.get(verb, verb).casefold()})
+            not verbs(line).isdisjoint({verb.casefold(), _CORRECTIONS.get(verb, verb).casefold()})
             for line, verb in zip(translations, self.expected, strict=True)
         ]
 
@@ -100,12 +100,13 @@ class MultiSense:
             )
         seen = videos if translator.reads_video else None
         lines = translator.translate(self.sources, videos=seen, keep_lines=True, **asdict(search))
-        # Adopted data may be tokenised in a way of its own, which would not compare.
+        # Data from a fairseq data-bin may be tokenised in its own way. That is undone, so that the
+        # output compares with other systems'.
         form = translator.data.manifest.forms.get(target)
         return form.undo(lines, target) if form else lines
 
     def evaluate(self, systems: Iterable[tuple[str, Sequence[str]]]) -> list[SystemResult]:
-        """A result for each name and its translations, and last the reference's, as the ceiling."""
+        """Score each named system. The reference comes last, as the best possible result."""
         references, results = _comparable(self.references), []
         for name, translations in [*systems, ("reference", self.references)]:
             lines = _comparable(translations)
@@ -127,7 +128,7 @@ class MultiSense:
 
 
 def _comparable(lines: Sequence[str]) -> list[str]:
-    """Systems write cased or lower-cased, raw or tokenised text. In one form they compare."""
+    """Lower-case and tokenise, so that systems compare whichever form of text they write."""
     return to_form(map(str.lower, lines), "de", tokenized=True)
 
 

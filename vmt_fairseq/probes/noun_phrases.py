@@ -3,16 +3,19 @@
 import re
 from collections.abc import Sequence
 
-from vmt_fairseq.probes.tagging import Word, readings, tag
+from vmt_fairseq.probes.tagging import TaggedWord, readings, tag
 
 _KINDS = {"AT": "d", "DT": "d", "DP": "d", "CR": "a", "OR": "a", "AJ": "a", "NN": "n", "NP": "n"}
 _PHRASE = re.compile(r"d*(?:a+(?:&a+)*)?n+(?:'a*n+)*")
-#: Nouns that name nothing where they stand in `in front of` or `on top of`.
+#: The noun in `in front of` or `on top of` is part of a preposition, and starts no noun phrase.
 _IN_PREPOSITION = frozenset({"in front", "on top", "in back"})
 
 
-def tag_english(line: str) -> list[Word]:
-    """The tagger sees no agreement, and finds two nouns in `a dog sleeps` and `people walk`."""
+def tag_english(line: str) -> list[TaggedWord]:
+    """Tag a line, and correct the verbs that the tagger takes for nouns.
+
+    The tagger ignores agreement in number, and finds two nouns in `a dog sleeps` and `people walk`.
+    """
     words = tag(line, "en")
     for phrase in noun_phrases(words):
         singular = words[phrase[0]].text in ("a", "an", "one")
@@ -30,18 +33,18 @@ def tag_english(line: str) -> list[Word]:
     return words
 
 
-def is_plural(noun: Word) -> bool:
+def is_plural(noun: TaggedWord) -> bool:
     return noun.tag == "NN2" or noun.text == "people"
 
 
-def noun_phrases(words: Sequence[Word]) -> list[range]:
+def noun_phrases(words: Sequence[TaggedWord]) -> list[range]:
     """The positions of each phrase's words. The last is its head."""
     before = ["", *(word.text for word in words)]
     kinds = "".join(map(_kind, before, words))
     return [range(*match.span()) for match in _PHRASE.finditer(kinds)]
 
 
-def _kind(before: str, word: Word) -> str:
+def _kind(before: str, word: TaggedWord) -> str:
     if word.tag == "POS":
         return "'"
     if word.text in ("and", ","):

@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"(?:&apos;|['’])s\b|&#?\w+;|\d+(?:[.,:]\d+)+|\w[\w\u0300-
 _LONGEST_WORD = 50
 
 
-class Word(NamedTuple):
+class TaggedWord(NamedTuple):
     #: Lower-cased, and without Moses's escapes.
     text: str
     #: A CLAWS5 tag in English, and an STTS tag such as `VV(FIN)` in German.
@@ -37,13 +37,13 @@ def tagger(lang: str) -> Any:
     return HanoverTagger.HanoverTagger(str(model))
 
 
-def tag(line: str, lang: str) -> list[Word]:
+def tag(line: str, lang: str) -> list[TaggedWord]:
     """Tag raw or tokenised text. Case is ignored, so that both get the same tags."""
     tokens = list(_TOKEN.finditer(line))
     texts = [plain(token[0])[:_LONGEST_WORD] or "?" for token in tokens]
     tags: list[str] = tagger(lang).tag_sent(texts, taglevel=0, casesensitive=False)
     rows = zip(texts, tags, tokens, strict=True)
-    return [Word(text, tag, token.start(), token.end()) for text, tag, token in rows]
+    return [TaggedWord(text, tag, token.start(), token.end()) for text, tag, token in rows]
 
 
 def readings(word: str, lang: str) -> set[str]:

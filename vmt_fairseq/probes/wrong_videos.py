@@ -13,7 +13,7 @@ from vmt_fairseq.evaluation.awareness import derangement
 
 
 def shuffled(ids: Sequence[str], rng: np.random.Generator) -> list[str]:
-    """Another video for each line. Lines that shared one still do, so none keeps its own."""
+    """A wrong video for each line. Videos are shuffled, not lines, so no line keeps its own."""
     distinct = list(dict.fromkeys(ids))
     if len(distinct) < 2:
         raise InputError("shuffling needs two videos or more that have features.")

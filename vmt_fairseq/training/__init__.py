@@ -1,1 +1,1 @@
-"""Checks and repairs around fairseq's trainer."""
+"""What tasks, criterions and patches share: checks before training, validation and logging."""

@@ -14,12 +14,12 @@ from vmt_fairseq.training.starting_point import (
 
 logger = logging.getLogger(__name__)
 
-#: What our tasks have for --best-checkpoint-metric, until the criterion is known.
+#: Our tasks' default for --best-checkpoint-metric. It is replaced once the criterion is known.
 UNCHOSEN = "auto"
 
 
 def _higher_is_better(metric: str) -> bool | None:
-    """None for a figure that is not ours."""
+    """None for a metric that this package does not log."""
     if scorer := METRICS.get(metric.removeprefix("greedy_")):
         return scorer.higher_is_better
     recall = metric.endswith("rsum") or metric.startswith(("t2v_", "v2t_"))
@@ -27,7 +27,7 @@ def _higher_is_better(metric: str) -> bool | None:
 
 
 def _metric_so_far(checkpoint: Any) -> str | None:
-    """A resumed run keeps its metric, since it compares scores with the best that it stored."""
+    """A resumed run keeps its metric, because new scores are compared with its stored best."""
     last = last_checkpoint(checkpoint)
     if checkpoint_to_load(checkpoint) != last or forgets_best_score(checkpoint):
         return None
@@ -36,15 +36,20 @@ def _metric_so_far(checkpoint: Any) -> str | None:
 
 
 def orient_metric(criterion_cfg: Any, *, default: str, allow_loss: bool = True) -> None:
-    """Give our metrics their direction unasked: fairseq would keep the *lowest* BLEU."""
+    """Settle the metric for the best checkpoint, and whether its highest or lowest value wins.
+
+    Without --maximize-best-checkpoint-metric, fairseq would keep the checkpoint with the lowest
+    BLEU.
+    """
     run = compat.whole_config(criterion_cfg)
     if run is None:
         return
     checkpoint = run.checkpoint
-    # Our tasks change the command line's default, but cannot change Hydra's.
-    chosen = allow_loss and "job_logging_cfg" not in run
+    # Our tasks change the default on the command line, so `loss` there is the user's choice. Under
+    # Hydra, `loss` is still the default.
+    loss_was_chosen = allow_loss and "job_logging_cfg" not in run
     metric = checkpoint.best_checkpoint_metric
-    if metric == UNCHOSEN or (metric == "loss" and not chosen):
+    if metric == UNCHOSEN or (metric == "loss" and not loss_was_chosen):
         metric = _metric_so_far(checkpoint) or default
     # Validation draws no samples, so its rewards are those of the greedy translations.
     if metric == "reward" or metric.startswith("reward_"):

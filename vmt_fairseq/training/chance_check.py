@@ -1,4 +1,4 @@
-"""Trying a starting checkpoint on the training data, where no fingerprint vouches for it."""
+"""Trying a starting checkpoint on the training data, if it does not record its dictionaries."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,12 +25,15 @@ class ChanceCheckConfig(FairseqDataclass):
 
 
 def refuse_start_at_chance(task: Any, run: Any, state: dict[str, Any], *, name: str) -> None:
-    """`state` is the checkpoint. Other tasks than translation give their models other input."""
+    """Refuse the checkpoint `state` if it scores at chance on the training data.
+
+    Only plain translation tasks are checked, because others may give their models other input.
+    """
     translates = type(task) is TranslationTask or isinstance(task, OurTranslationTask)
     skipped = any(getattr(part, "skip_chance_check", False) for part in (run.task, run.criterion))
     # BASE layers are spread over the ranks, and cannot run in one alone.
-    spread = getattr(run.model, "base_layers", None)
-    if not translates or skipped or spread:
+    sharded = getattr(run.model, "base_layers", None)
+    if not translates or skipped or sharded:
         return
     tags, dictionary = language_tags_of(task) or LanguageTags(), task.target_dictionary
     prompt = Prompt(
@@ -46,7 +49,7 @@ def refuse_start_at_chance(task: Any, run: Any, state: dict[str, Any], *, name: 
 
 
 def model_of_checkpoint(task: Any, state: dict[str, Any]) -> Any:
-    """The model in training may differ from it, by new weights for the video."""
+    """The checkpoint's own model. The one in training may have new weights for the video."""
     settings = state["cfg"].model
     # Pretrained embeddings are in the weights by now, and their file may be gone.
     for option in ("encoder_embed_path", "decoder_embed_path"):
@@ -65,7 +68,7 @@ def _some_pairs(task: Any, split: str, tags: LanguageTags) -> list[Pair]:
     pairs: list[Pair] = []
     for row in rows:
         source, target = (utils.strip_pad(side[row], pad) for side in (dataset.src, dataset.tgt))
-        framed = tags.frame_target(target.tolist(), task.target_dictionary)
+        tagged_target = tags.frame_target(target.tolist(), task.target_dictionary)
         source = tags.frame_source(source.tolist(), task.source_dictionary)
-        pairs.append((source, framed[len(tags.forced) :]))
+        pairs.append((source, tagged_target[len(tags.forced) :]))
     return pairs

@@ -1,4 +1,4 @@
-"""Whether a run trains on the engine. It does so only after agreeing with fairseq's own model."""
+"""Whether a run trains on the engine. It does so only if the engine agrees with fairseq's model."""
 
 import logging
 from collections.abc import Callable
@@ -21,9 +21,10 @@ TrialLoss = Callable[[Any, Engine | None, dict[str, Any]], Tensor]
 
 _TRIAL_SENTENCES = 8
 _TOLERANCE, _HALF_PRECISION_TOLERANCE = 0.005, 0.05
-#: A model that knows the batch by heart has a loss and a gradient that are all rounding.
+#: Errors below this always pass. If a model has memorised the batch, its loss and gradient are so
+#: small that rounding would fail a relative test.
 _NEGLIGIBLE = 1e-3
-#: It keeps the gradient of a summed loss in the range of half precision.
+#: Without this factor, the gradient of a summed loss could overflow half precision.
 _LOSS_SCALE = 1 / 8
 
 
@@ -91,7 +92,7 @@ def _norm(parts: Any) -> float:
 
 
 def _some_sentences(sample: dict[str, Any]) -> dict[str, Any]:
-    """From all over the batch, which is sorted by length. The whole would need more memory."""
+    """A few sentences of various lengths. Checking the whole batch would need more memory."""
     count = len(sample["target"])
     rows = torch.linspace(0, count - 1, min(count, _TRIAL_SENTENCES)).round().long().tolist()
     chosen = select_sentences({name: sample[name] for name in ("id", "target")}, rows)

@@ -27,7 +27,7 @@ def is_cross_entropy(criterion: Any) -> bool:
 
 
 class EngineCriterion:
-    """Called like `criterion`, whose `reduce_metrics` takes what this logs."""
+    """Called in place of `criterion`. It logs the entries that its `reduce_metrics` expects."""
 
     def __init__(self, criterion: Any, *, left_pad_target: bool) -> None:
         self.criterion, self._left_pad_target = criterion, left_pad_target
@@ -72,10 +72,12 @@ class EngineCriterion:
         return self._losses(engine, sample, NO_DROPOUT)[0]
 
     def _obstacle(self, model: Any, engine: Engine) -> str | None:
-        lacking = {
+        unsupported = {
             "--left-pad-target": self._left_pad_target,
             "--report-accuracy": getattr(self.criterion, "report_accuracy", False),
             "LayerDrop": model.encoder.encoder_layerdrop or model.decoder.decoder_layerdrop,
             "dropout that differs between layers": engine.training_rates is None,
         }
-        return next((f"the engine has no {name}" for name, used in lacking.items() if used), None)
+        return next(
+            (f"the engine has no {name}" for name, used in unsupported.items() if used), None
+        )

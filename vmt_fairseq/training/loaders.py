@@ -1,4 +1,4 @@
-"""Starting the data loader's workers seldom."""
+"""Keeping the data loader's worker processes from one epoch to the next."""
 
 from functools import cached_property
 from typing import Any

@@ -1,4 +1,4 @@
-"""What rewards need of a task's text beyond its batches: further references, and its form."""
+"""What rewards need besides a batch: the further references, and text in its ordinary form."""
 
 from collections.abc import Sequence
 from functools import cache, cached_property
@@ -19,7 +19,7 @@ class RewardTexts:
         self._further = cache(self._read_further)
 
     def further_references(self, split: str, ids: Sequence[int]) -> list[list[str]] | None:
-        """Those of each example, after its first. None if the split has only one for each."""
+        """Each example's references after its first. None if the split has no further ones."""
         if not (texts := self._further(split)):
             return None
         # Untranslated captions are numbered after the pairs.
@@ -29,7 +29,8 @@ class RewardTexts:
         data = self._data
         if data is None or split not in data.manifest.splits or self._text.lang != data.langs[1]:
             return []
-        # Training goes round the folders of `a:b:c`, and an id does not say which is at hand.
+        # With data in several folders, `a:b:c`, each epoch trains on another, and an id does not
+        # say which folder it is from. The first folder's references would be wrong for the others.
         if split == compat.train_subset(self._task) and utils.split_paths(self._settings.data)[1:]:
             return []
         return data.references(split)[1:] if data.counts(split).more_references else []

@@ -1,4 +1,4 @@
-"""Showing a few translations with their rewards, which is how a gamed reward comes to light."""
+"""Showing a few translations with their rewards, so that users notice a gamed reward."""
 
 import logging
 import math
@@ -20,14 +20,14 @@ class SampleLog:
         self._latest_update: int | None = None
 
     def show(self, update: int, batch: Sentences, rollouts: Rollouts) -> None:
-        """The first of an update's batches is shown. Each sentence's greedy rollout comes first."""
+        """Show sentences of the first batch of `update`. Each one's greedy translation is first."""
         run = self._run
         is_master = distributed_utils.is_master(run.distributed_training)
         if update == self._latest_update or not is_master:
             return
         self._latest_update = update
         count = min(self._count, len(batch.ids))
-        # A batch is sorted by length, so these are of several lengths.
+        # A batch is sorted by length, so evenly spaced rows show various lengths.
         rows = (number * len(batch.ids) // count for number in range(count))
         records = [_record(batch, rollouts, row) for row in rows]
         lines = [line for record in records for line in _lines(record)]

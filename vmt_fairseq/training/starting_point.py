@@ -32,7 +32,8 @@ def check_starting_point(
 ) -> None:
     """Check the checkpoint that training will load, and mark the ones that it will save.
 
-    `also` gets our part of that checkpoint, and its name, for checks of the task's own.
+    A task can add checks of its own in `also`, which is given our entry in that checkpoint's
+    `task_state`, and the checkpoint's name.
     """
     # Either checked already, or the task was loaded from a checkpoint and will not train.
     if our_state(task.state_dict()):
@@ -87,7 +88,7 @@ def refuse_task_without_tags(task: Any, *, name: str) -> None:
 
 
 def _record_features(task: Any, run: Any, stored: dict[str, Any], *, name: str) -> None:
-    """A model with weights for the video is bound to one kind of features."""
+    """Check and record the kind of features, since a model's video weights suit only that kind."""
     store, trained_on = video_features_of(task), stored.get("features")
     if store is not None:
         FeatureKind.expected(stored, run.model.video_dim).check(store, name=name)
@@ -121,7 +122,10 @@ def forgets_best_score(checkpoint: Any) -> bool:
 
 
 def _check_same_run(state: dict[str, Any], run: Any, origin: str | None) -> None:
-    """With a last checkpoint in the save folder, fairseq ignores --finetune-from-model."""
+    """Refuse to resume a last checkpoint that did not begin with --finetune-from-model.
+
+    If the save folder has a last checkpoint, fairseq resumes it and ignores that option.
+    """
     start, last = run.checkpoint.finetune_from_model, last_checkpoint(run.checkpoint)
     began_with = our_state(state.get("task_state")).get("origin")
     if origin is None:

@@ -76,10 +76,12 @@ class TargetText:
         tokenized = data.manifest.tokenized if data else None
         known = data.scheme(lang) if data and lang and lang in data.langs else None
         subwords = cfg.subwords or known or detect_scheme(symbols)
-        wide = bool(data and lang and known and data.needs_full_width(lang))
+        full_width = bool(data and lang and known and data.needs_full_width(lang))
         spellings = _spellings(task, subwords)
         output, reference = (
-            Detokenizer(symbols, subwords, unknown=unknown, full_width=wide, spellings=spellings)
+            Detokenizer(
+                symbols, subwords, unknown=unknown, full_width=full_width, spellings=spellings
+            )
             for unknown in (UNKNOWN_IN_OUTPUT, UNKNOWN_IN_REFERENCE)
         )
 
@@ -159,7 +161,7 @@ def _target_lang(settings: Any) -> str | None:
 def some_sentences(settings: Any, lang: str, dictionary: Any) -> list[list[int]]:
     """Tokens of a split in `lang`, from a folder that `fairseq-preprocess` made."""
     folder = _data_folder(settings)
-    # In reverse order `valid` comes first, where there is one.
+    # In reverse alphabetical order, `valid` comes before `train` and `test`.
     for index in sorted(folder.glob(f"*.*-*.{lang}.idx"), reverse=True):
         rows = data_utils.load_indexed_dataset(str(index.with_suffix("")), dictionary)
         if rows is not None and len(rows):

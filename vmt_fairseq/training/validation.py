@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 Rows = Iterable[Iterable[int]]
 #: A task and its criterion may both score translations, and each logs only its own.
 Owner = Literal["task", "criterion"]
-#: A criterion reduces its metrics in a class method, which cannot reach its `Validation`.
+#: The metrics by name. They are global because a criterion's `reduce_metrics` is a class method,
+#: and cannot reach its `Validation`.
 _SCORERS: dict[str, Metric] = {}
 
 
@@ -46,48 +47,49 @@ class Validation:
         if joined and text.bleu_tokenizer == "none":
             text = text.with_tokenizer("13a")
         own = isinstance(task, OurTranslationTask)
-        chosen = _metrics(text, _wanted(settings) if own else ["bleu"], _describe(search))
+        chosen = _metrics(text, _metric_names(settings) if own else ["bleu"], _describe(search))
         detokenize = tokenizer.decode if tokenizer else str
         return cls("task", text, chosen, detokenize, settings.eval_bleu_print_samples)
 
     @classmethod
     def of_criterion(cls, task: Any, cfg: Any, text: TargetText, *, by_bleu: bool) -> "Validation":
-        """For a criterion that decodes greedily. It leaves scoring to a task that can be trusted.
+        """For a criterion that decodes greedily. Under our own task, the task scores instead.
 
-        By default the best checkpoint is chosen `by_bleu` or else by the reward, never by the loss.
+        By default the best checkpoint is chosen by BLEU if `by_bleu`, and otherwise by the reward.
+        It is never chosen by the loss.
         """
         TEXT_OF_CRITERION[task] = text
         if isinstance(task, OurTranslationTask):
             orient_metric(cfg, default="bleu" if by_bleu else "reward", allow_loss=False)
             return cls("criterion", text, {})
-        taken = getattr(compat.task_settings(task), "eval_bleu", False)
-        bleu = "greedy_bleu" if taken else "bleu"
+        task_logs_bleu = getattr(compat.task_settings(task), "eval_bleu", False)
+        bleu = "greedy_bleu" if task_logs_bleu else "bleu"
         orient_metric(cfg, default=bleu if by_bleu else "reward", allow_loss=False)
-        return cls("criterion", text, _metrics(text, [bleu, *_wanted(cfg)[1:]], "greedy"))
+        return cls("criterion", text, _metrics(text, [bleu, *_metric_names(cfg)[1:]], "greedy"))
 
     def texts(self, outputs: Rows, references: Rows) -> tuple[list[str], list[str]]:
-        found = [self.detokenize(self.text.output(tokens)) for tokens in outputs]
-        wanted = [self.detokenize(self.text.reference(tokens)) for tokens in references]
+        hypotheses = [self.detokenize(self.text.output(tokens)) for tokens in outputs]
+        reference_texts = [self.detokenize(self.text.reference(tokens)) for tokens in references]
         if self.print_samples:
-            logger.info(f"example hypothesis: {found[0]}")
-            logger.info(f"example reference: {wanted[0]}")
-        return found, wanted
+            logger.info(f"example hypothesis: {hypotheses[0]}")
+            logger.info(f"example reference: {reference_texts[0]}")
+        return hypotheses, reference_texts
 
     def entries(self, outputs: Rows, references: Rows) -> dict[str, float]:
         """Entries for a logging output, from which `log_scores` computes each metric."""
         if not self.metrics:
             return {}
-        found, wanted = self.texts(outputs, references)
+        hypotheses, texts = self.texts(outputs, references)
         return {
             f"_{self.owner}/{name}/{column}": total
             for name, metric in self.metrics.items()
-            for column, total in enumerate(metric.statistics(found, [wanted]).sum(axis=0).tolist())
+            for column, total in enumerate(metric.statistics(hypotheses, [texts]).sum(0).tolist())
         }
 
 
-def best_tokens(found: Sequence[Sequence[dict[str, Any]]]) -> list[list[int]]:
+def best_tokens(beams: Sequence[Sequence[dict[str, Any]]]) -> list[list[int]]:
     """Each sentence's first hypothesis, from what fairseq's search returns."""
-    return [best["tokens"].tolist() for best, *_ in found]
+    return [best["tokens"].tolist() for best, *_ in beams]
 
 
 def log_scores(owner: Owner, logging_outputs: Sequence[dict[str, Any]]) -> None:
@@ -104,8 +106,8 @@ def _corpus_score(metric: Metric, keys: list[str], meters: Any) -> float:
     return round(metric.corpus_score([float(meters[key].sum) for key in keys]), 2)
 
 
-def _wanted(part: Any) -> list[str]:
-    """BLEU, and any other metric of the table that --best-checkpoint-metric names."""
+def _metric_names(part: Any) -> list[str]:
+    """BLEU, and the metric that --best-checkpoint-metric names if it is another of `METRICS`."""
     run = compat.whole_config(part)
     best = run.checkpoint.best_checkpoint_metric if run is not None else ""
     return ["bleu", best] if best in METRICS and best != "bleu" else ["bleu"]

@@ -35,7 +35,7 @@ class Preprocessing:
     resample: int = Image.Resampling.BILINEAR.value
 
     def crop_frames(self, images: Sequence[Image.Image]) -> Tensor:
-        """(T, H, W, 3) in bytes, which are a quarter of the floats to queue and to copy."""
+        """(T, H, W, 3) as uint8, which is a quarter of the size of floats to queue and to copy."""
         return torch.from_numpy(np.stack([self._crop(image) for image in images]))
 
     def _crop(self, image: Image.Image) -> np.ndarray:

@@ -73,7 +73,7 @@ def find_prepared_clips(paths: Sequence[Path], folder: Path) -> list[Clip]:
 
 def _cut(paths: Sequence[Path], cuts: Mapping[str, tuple[str, Span]], *, advice: str) -> list[Clip]:
     """The clips whose video is in `paths`, given the video and the span of each id."""
-    # A photo beside whole videos is a downloader's thumbnail, and no clip.
+    # Photos are ignored here: beside whole videos, they are the thumbnails that a downloader saved.
     files = files_by_id(paths, VIDEO_SUFFIXES)
     titled = {found[1]: files[stem] for stem in files if (found := _YT_DLP_NAME.fullmatch(stem))}
     files = titled | files
@@ -105,7 +105,7 @@ def _annotated_ids(path: Path) -> list[str]:
 
 
 def shard_of(clips: Sequence[Clip], index: int, count: int) -> list[Clip]:
-    """One of `count` shares. The id alone decides, as machines may list different files."""
+    """One of `count` shards, chosen by id alone because machines may list different files."""
 
     def number(clip: Clip) -> int:
         return int.from_bytes(hashlib.sha256(clip.video_id.encode()).digest()[:8], "big")

@@ -24,7 +24,7 @@ MAX_SECONDS_PER_FRAME = 3600
 MAX_ASPECT_RATIO = 100
 # Matroska rounds to the millisecond, so a frame can be stamped just after its true time.
 _ROUNDING = Fraction(1, 1000)
-# Anything else could be a playlist that makes FFmpeg open other files or addresses.
+# Other formats include playlists, which would make FFmpeg open other files or addresses.
 _CONTAINERS = "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif,h264,hevc"
 # Before version 19, PyAV refuses a file whose title is not UTF-8 unless it is told not to.
 _LENIENT: dict[str, Any] = (
@@ -52,7 +52,7 @@ class Segment:
         return [self._images[id(frame)] for frame in frames]
 
 
-class _Cut:
+class _ClipSegmenter:
     """Gathers one clip's segments from the frames of its file, as they go by."""
 
     def __init__(self, clip: Clip, fps: Fraction, length: int) -> None:
@@ -64,7 +64,7 @@ class _Cut:
 
     @property
     def _time(self) -> Fraction:
-        """When its next frame is due."""
+        """The time in the file at which the clip's next frame is sampled."""
         return self.start + self.count / self._fps
 
     @property
@@ -72,9 +72,9 @@ class _Cut:
         return self._end is not None and self.count > 0 and self._time >= self._end
 
     def take(
-        self, frame: av.VideoFrame, until: Fraction, to_image: "_Upright"
+        self, frame: av.VideoFrame, until: Fraction, to_image: "_FrameConverter"
     ) -> Iterator[Segment]:
-        """Take `frame` for each time that is due while it is on screen."""
+        """Take `frame` for each sampling time before `until`. Yield full segments."""
         if frame.is_corrupt and self._time < until:
             raise InputError(f"the picture is damaged at {float(self._time):.1f} s")
         while not self.is_done and self._time + _ROUNDING < until:
@@ -84,8 +84,8 @@ class _Cut:
                 yield Segment(self._frames, to_image)
                 self._frames = []
 
-    def finish(self, to_image: "_Upright") -> Iterator[Segment]:
-        """A rest under half a segment counts only if it is all there is."""
+    def finish(self, to_image: "_FrameConverter") -> Iterator[Segment]:
+        """Yield the remaining frames if they fill half a segment, or if the clip has no others."""
         if self._end is not None and self._time < self._end - 1:
             seconds = float(self._time - self.start)
             logger.warning(f"{self.clip}: the video ends {seconds:.1f} s into the clip")
@@ -121,25 +121,29 @@ def read_clips(
         return
     if missing := missing_bytes(path):
         raise InputError(f"the file is cut off: its last {missing:,} bytes are missing")
-    waiting = deque(sorted((_Cut(clip, fps, length) for clip in clips), key=lambda cut: cut.start))
-    begun: list[_Cut] = []
+    segmenters = (_ClipSegmenter(clip, fps, length) for clip in clips)
+    waiting = deque(sorted(segmenters, key=lambda segmenter: segmenter.start))
+    begun: list[_ClipSegmenter] = []
     for frame, until, to_image in _frames_from(path, waiting[0].start, fps, threads):
         while waiting and waiting[0].start < until:
             begun.append(waiting.popleft())
-        for cut in begun:
-            yield from ((cut.clip, segment) for segment in cut.take(frame, until, to_image))
-            if cut.is_done:
-                yield from _ending(cut, to_image)
-        begun = [cut for cut in begun if not cut.is_done]
+        for segmenter in begun:
+            for segment in segmenter.take(frame, until, to_image):
+                yield segmenter.clip, segment
+            if segmenter.is_done:
+                yield from _ending(segmenter, to_image)
+        begun = [segmenter for segmenter in begun if not segmenter.is_done]
         if not (waiting or begun):
             return
-    for cut in begun:
-        if cut.count:
-            yield from _ending(cut, to_image)
+    for segmenter in begun:
+        if segmenter.count:
+            yield from _ending(segmenter, to_image)
 
 
-def _ending(cut: _Cut, to_image: "_Upright") -> Iterator[tuple[Clip, Segment | None]]:
-    return ((cut.clip, segment) for segment in [*cut.finish(to_image), None])
+def _ending(
+    segmenter: _ClipSegmenter, to_image: "_FrameConverter"
+) -> Iterator[tuple[Clip, Segment | None]]:
+    return ((segmenter.clip, segment) for segment in [*segmenter.finish(to_image), None])
 
 
 def _check_shape(width: int, height: int) -> None:
@@ -169,7 +173,7 @@ def _as_shown(photo: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-class _Upright:
+class _FrameConverter:
     """Converts frames to what a player shows: square pixels, turned and mirrored."""
 
     def __init__(self, stream: av.VideoStream, first: av.VideoFrame) -> None:
@@ -215,7 +219,7 @@ def _decode(path: Path, threads: int, start: Fraction | None = None) -> Iterator
         yield stream, file.decode(stream)
 
 
-def _stamp(frame: av.VideoFrame | None) -> Fraction | None:
+def _timestamp(frame: av.VideoFrame | None) -> Fraction | None:
     if frame is None or frame.pts is None or frame.time_base is None:
         return None
     return frame.pts * frame.time_base
@@ -223,19 +227,23 @@ def _stamp(frame: av.VideoFrame | None) -> Fraction | None:
 
 def _frames_from(
     path: Path, start: Fraction | int, fps: Fraction, threads: int
-) -> Iterator[tuple[av.VideoFrame, Fraction, _Upright]]:
-    """The frames from `start` or a little before, and how long after the first each one goes."""
+) -> Iterator[tuple[av.VideoFrame, Fraction, _FrameConverter]]:
+    """The frames from `start` or a little before, each with the time at which it is replaced.
+
+    Times are counted from the file's first frame.
+    """
     with ExitStack() as stack:
         stream, frames = stack.enter_context(_decode(path, threads))
         first = next(frames, None)
         if first is None:
             return
-        origin, to_image = _stamp(first) or Fraction(0), _Upright(stream, first)
+        origin, to_image = _timestamp(first) or Fraction(0), _FrameConverter(stream, first)
         if start:
             _, later = stack.enter_context(_decode(path, threads, origin + start))
             key_frame = next(later, None)
-            landed = _stamp(key_frame)
-            # Without a sound index a seek can land too late. Then decode from the beginning.
+            landed = _timestamp(key_frame)
+            # If the file's index is missing or wrong, a seek can land too late. The file is then
+            # decoded from its beginning.
             if key_frame is not None and landed is not None and landed <= origin + start:
                 first, frames = key_frame, later
         for frame, until in _on_screen(first, frames, 1 / (stream.guessed_rate or fps)):
@@ -245,10 +253,14 @@ def _frames_from(
 def _on_screen(
     frame: av.VideoFrame, following: Iterable[av.VideoFrame], step: Fraction
 ) -> Iterator[tuple[av.VideoFrame, Fraction]]:
-    """Each frame, and the time until which it shows: the next one's stamp, if that is sound."""
-    time = _stamp(frame) or Fraction(0)
+    """Each frame, and the time until which it is shown.
+
+    That is the next frame's timestamp. If that is missing or out of order, the frame lasts for its
+    own duration, or else for `step`.
+    """
+    time = _timestamp(frame) or Fraction(0)
     for next_frame in chain(following, [None]):
-        until = _stamp(next_frame)
+        until = _timestamp(next_frame)
         if until is None or until <= time:
             until = time + ((frame.duration or 0) * (frame.time_base or 0) or step)
         if until - time > MAX_SECONDS_PER_FRAME:

@@ -50,10 +50,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch.sym_min": min,
     "torch.sym_not": operator.not_,
     "torch.ops.higher_order.wrap_with_set_grad_enabled": lambda _, graph, *args: graph(*args),
-    # It would insist on the device on which the module was exported.
+    # This check is skipped, because it would insist on the device on which the module was exported.
     "torch.ops.aten._assert_tensor_metadata.default": lambda *_, **__: None,
 }
-# The dispatcher holds the tensor operators, and not TorchScript's `save`. One opens files.
+# The operators that a graph may use. The dispatcher lists only tensor operators, and not
+# TorchScript's `save`. `from_file` is left out because it opens files.
 _OPERATORS = {name for name in torch._C._dispatch_get_all_op_names() if "from_file" not in name}
 _BY_KEYWORD = 2
 

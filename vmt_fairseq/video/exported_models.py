@@ -51,7 +51,8 @@ class ExportedModel(Backbone):
         values = self._preprocessing.normalise(batch).transpose(1, 2)
         values = values.reshape(len(batch), *shape[1:]).contiguous()
         size = shape[0] or len(batch)
-        # A module exported for one batch size takes no other, so the last batch is filled up.
+        # A module exported for one batch size takes no other, so the last batch is padded with
+        # zeros.
         filled = torch.cat([values, values.new_zeros(-len(batch) % size, *shape[1:])])
         output = torch.cat([self._module(part) for part in filled.split(size)])
         if len(output) != len(filled) or output.ndim not in (2, 4, 5):

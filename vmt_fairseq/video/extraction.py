@@ -1,4 +1,4 @@
-"""The whole job: from clips to a feature file, carrying on from wherever it stopped."""
+"""Extracting clips into a feature file, resuming where an earlier run stopped."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from vmt_fairseq.video.pipeline import extract_clips
 
 
 @dataclass
-class Outcome:
+class ExtractionOutcome:
     extracted: int = 0
     reused: int = 0  # Finished by an earlier run.
     failed: dict[Clip, str] = field(default_factory=dict)
@@ -33,18 +33,18 @@ def extract_features(
     batch_size: int,
     workers: int,
     overwrite: bool = False,
-) -> Outcome:
+) -> ExtractionOutcome:
     """Write the clips to `out`. If that holds features of the same kind, add those it lacks."""
     out = out.resolve()
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out the name of a file.")
-    # A file of another size under the same id is another video.
+    # The file's size is stored with each clip, to notice when an id comes to mean another video.
     sizes = {clip: clip.path.stat().st_size if clip.path.exists() else 0 for clip in clips}
     with open_journal(out, extractor.record, overwrite=overwrite) as journal:
         extend = out.exists() and not overwrite
-        new = _lacking(out, extractor, sizes) if extend else clips
+        new = _clips_not_in_file(out, extractor, sizes) if extend else clips
         todo = [clip for clip in new if journal.load(clip, sizes[clip]) is None]
-        outcome = Outcome(reused=len(clips) - len(todo))
+        outcome = ExtractionOutcome(reused=len(clips) - len(todo))
         results = extract_clips(todo, extractor, batch_size=batch_size, workers=workers)
         progress = tqdm(total=len(clips), initial=outcome.reused, unit="clip", smoothing=0.05)
         with closing(results), progress, logging_redirect_tqdm():
@@ -67,7 +67,7 @@ def extract_features(
     return outcome
 
 
-def _lacking(out: Path, extractor: Extractor, sizes: dict[Clip, int]) -> list[Clip]:
+def _clips_not_in_file(out: Path, extractor: Extractor, sizes: dict[Clip, int]) -> list[Clip]:
     advice = "Choose another --out, or replace it with --overwrite."
     try:
         store = FeatureStore(out)

@@ -15,12 +15,12 @@ from vmt_fairseq.video.backbone import Backbone
 from vmt_fairseq.video.decoding import Segment
 from vmt_fairseq.video.exported_models import ExportedModel
 from vmt_fairseq.video.model_folder import model_folder, read_config
-from vmt_fairseq.video.settings import CPU_BATCH, GPU_BATCH, MAX_DEFAULT_WORKERS, Settings
+from vmt_fairseq.video.settings import CPU_BATCH, GPU_BATCH, MAX_DEFAULT_WORKERS, ExtractionSettings
 from vmt_fairseq.video.timm_models import TimmModel
 
 
 class Extractor:
-    def __init__(self, settings: Settings, device: torch.device) -> None:
+    def __init__(self, settings: ExtractionSettings, device: torch.device) -> None:
         self.settings = settings
         self.device = device
         self.default_batch_size = CPU_BATCH if device.type == "cpu" else GPU_BATCH
@@ -32,9 +32,11 @@ class Extractor:
             "segment_length": settings.segment_length,
             "grid": settings.grid,
         }
-        # As it reads back from a file, with lists in place of tuples.
+        # The round trip through JSON turns tuples into lists, so that the record equals one that is
+        # read from a file.
         self.record: ExtractionRecord = json.loads(json.dumps(record))
-        # A path says nothing on another machine, and may be private.
+        # Only the last part of a local path is recorded. The rest means nothing on another machine,
+        # and may be private.
         self.names = [
             Path(name).resolve().name if Path(name).exists() else name
             for name in settings.backbones
@@ -73,7 +75,7 @@ class Extractor:
         return backbone
 
     def _try_out(self, backbone: Backbone) -> None:
-        """Fail now, not hours into the job or, worse, not at all."""
+        """Run the backbone on noise, to find faults that would show late in the job or never."""
         noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))
         wide, tall = (
             backbone.prepare([image] * backbone.frames)
@@ -86,7 +88,7 @@ class Extractor:
             raise InputError("it gives random or NaN features, as models that mask patches do.")
 
 
-def _load_backbone(name: str, device: torch.device, settings: Settings) -> Backbone:
+def _load_backbone(name: str, device: torch.device, settings: ExtractionSettings) -> Backbone:
     if Path(name).is_file():
         if Path(name).suffix.lower() != ".pt2":
             raise InputError("give a model's folder, or a .pt2 file from torch.export.save.")
@@ -97,7 +99,7 @@ def _load_backbone(name: str, device: torch.device, settings: Settings) -> Backb
     # Importing transformers takes seconds, which other backbones need not wait for.
     from vmt_fairseq.video.transformers_models import load_transformers_model
 
-    # Only the pooled vector has a place in the joint space.
+    # CLIP's projection applies only to the pooled vector, and not to the regions of a grid.
     project = settings.project and settings.grid is None
     return load_transformers_model(
         folder, device, segment_length=settings.segment_length, project=project

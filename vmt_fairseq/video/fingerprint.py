@@ -8,7 +8,10 @@ from torch import Tensor
 
 
 def fingerprint(weights: Iterable[Tensor]) -> str:
-    """Tells models apart by their values alone: library versions rename, split and fuse weights."""
+    """A checksum that ignores the weights' names, shapes and order.
+
+    Library versions rename, split and fuse weights, and the same model must keep its checksum.
+    """
     sums = np.zeros(2, np.uint64)
     for weight in weights:
         bits = weight.detach().cpu().float().flatten().numpy().view(np.uint32).astype(np.uint64)

@@ -12,10 +12,10 @@ from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import refuse_replacing_input
 from vmt_fairseq.video.clips import Clip, find_clips, find_prepared_clips, shard_of
 from vmt_fairseq.video.extra import require_video_extra
-from vmt_fairseq.video.settings import Settings, is_projected
+from vmt_fairseq.video.settings import ExtractionSettings, is_projected
 
 if TYPE_CHECKING:
-    from vmt_fairseq.video.extraction import Outcome
+    from vmt_fairseq.video.extraction import ExtractionOutcome
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class ClipChoice:
     #: VATEX's annotations, or a folder from `vmt prepare subtitles`: the clips to cut.
     vatex: Sequence[Path] = ()
     prepared: Path | None = None
-    #: One share's index, and the number of shares.
+    #: The index of this machine's shard, and the number of shards.
     shard: tuple[int, int] | None = None
 
     def find(self) -> list[Clip]:
@@ -38,14 +38,14 @@ class ClipChoice:
 
 def extract_files(
     choice: ClipChoice,
-    settings: Settings,
+    settings: ExtractionSettings,
     out: Path,
     *,
     batch_size: int | None = None,
     workers: int | None = None,
     cpu: bool = False,
     overwrite: bool = False,
-) -> "Outcome":
+) -> "ExtractionOutcome":
     """Write the features of the chosen clips to `out`, or add those that it lacks."""
     clips = choice.find()
     videos = {clip.path for clip in clips}
@@ -53,12 +53,12 @@ def extract_files(
     if overwrite:
         _refuse_replacing_other_files(out, [choice.prepared, *choice.sources, *settings.backbones])
     else:
-        settings = _as_before(settings, out)
+        settings = _matching_existing_file(settings, out)
     if choice.shard:
         clips = shard_of(clips, *choice.shard)
     require_video_extra()
 
-    # Only now, so that a mistyped path is reported without waiting for torch.
+    # torch is imported this late so that a mistyped path is reported without waiting for it.
     import torch
 
     from vmt_fairseq.video.extraction import extract_features
@@ -90,8 +90,8 @@ def _refuse_replacing_other_files(out: Path, inputs: Sequence[Path | str | None]
         refuse_replacing_input(out, inputs)
 
 
-def _as_before(settings: Settings, out: Path) -> Settings:
-    """A file that holds CLIP's vectors from before the projection gets more of the same."""
+def _matching_existing_file(settings: ExtractionSettings, out: Path) -> ExtractionSettings:
+    """Turn CLIP's projection off if `out` was extracted without it, so that new clips match."""
     # Whatever is wrong with `out` is reported when the extraction opens it.
     with suppress(InputError), FeatureStore(out) as store:
         if store.extraction and not is_projected(store.extraction):

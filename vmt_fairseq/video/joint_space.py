@@ -18,9 +18,10 @@ JOINT_MODELS = ("clip", "siglip", "siglip2")
 def check_joint_vectors(
     extraction: ExtractionRecord | None, folder: Path, *, features: str, model: str
 ) -> None:
-    """Refuse a record of anything but the joint vectors of the model in `folder`.
+    """Refuse features that are not in the image-text space of the model in `folder`.
 
-    Imported arrays have no record, and pass. `features` and `model` are names for the message.
+    Imported features have no record of their extraction, and are accepted. `features` and `model`
+    are names for the message.
     """
     if extraction is not None and (problem := _problem(extraction, folder)):
         raise InputError(

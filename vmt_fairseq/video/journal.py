@@ -1,4 +1,7 @@
-"""Finished clips, each in a file of its own: a kill can destroy an HDF5 file that is open."""
+"""Keeping each finished clip in a file of its own until the feature file is written.
+
+Writing straight to HDF5 would risk all of them, because a kill can destroy a file that is open.
+"""
 
 import hashlib
 import io
@@ -38,7 +41,8 @@ class Journal:
 
     def save(self, clip: Clip, size: int, features: np.ndarray) -> None:
         try:
-            # Through a buffer, since NumPy's own writing drops the system's reason for a failure.
+            # The array goes through a buffer, because NumPy's own writing does not report why the
+            # system refused a write.
             np.save(buffer := io.BytesIO(), features)
             (self.scratch / "clip.npy").write_bytes(buffer.getbuffer())
         except OSError as error:

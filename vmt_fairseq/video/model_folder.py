@@ -80,7 +80,8 @@ def load_config(folder: Path) -> Any:
     """The `transformers` configuration in `folder`."""
     import transformers
 
-    # Its remarks on unused heads and token ids would alarm users. Missing weights are refused.
+    # transformers' warnings about unused heads and token ids would alarm users needlessly. Missing
+    # weights, which do matter, are refused in `load_pretrained`.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)

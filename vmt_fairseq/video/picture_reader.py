@@ -17,7 +17,7 @@ from vmt_fairseq.data.features.kinds import FeatureKind, list_differences
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.video.clips import PHOTO_SUFFIXES, VIDEO_SUFFIXES, Clip
 from vmt_fairseq.video.extra import require_video_extra
-from vmt_fairseq.video.settings import DEFAULT_BACKBONE, Settings
+from vmt_fairseq.video.settings import DEFAULT_BACKBONE, ExtractionSettings
 
 if TYPE_CHECKING:
     from vmt_fairseq.video.extractor import Extractor
@@ -30,8 +30,8 @@ _BACKBONE_OPTION = "--backbone, or with backbone= when you load the model in Pyt
 class PictureReader:
     """Makes features of one `kind`, as `vmt features extract` would make them.
 
-    `backbones` stand in for the names that `kind` records. They are loaded when the first picture
-    comes, and then kept.
+    If `backbones` are given, they replace the names that `kind` records. The models are loaded for
+    the first picture, and then kept.
     """
 
     def __init__(self, kind: FeatureKind, backbones: Sequence[str] = ()) -> None:
@@ -43,15 +43,15 @@ class PictureReader:
     def features(
         self, videos: Sequence[Video], device: torch.device, *, name: str = "videos", start: int = 0
     ) -> Sequence[np.ndarray | None]:
-        """What `as_videos` returned for the argument `name`, with features in place of pictures.
+        """`videos`, as `as_videos` returned them, with each picture replaced by its features.
 
-        A picture that serves several lines is read once, and so is a film for all its stretches.
-        A stretch that starts after the film has ended gets None. For messages, `start` is the
-        position in the argument at which these videos begin.
+        A picture that serves several lines is read once, and so is a film for all its stretches. A
+        stretch that starts after the film has ended gets None. For messages, `name` is the caller's
+        argument, and `start` is the position in it at which these videos begin.
         """
         if isinstance(videos, LazyVideos):
             return videos
-        # Each line's picture is known by the first line that has it.
+        # A picture is identified by the first line that has it, so that it is extracted only once.
         first_lines: dict[Any, int] = {}
         first_line_of = {
             line: first_lines.setdefault(video if isinstance(video, Path) else id(video), line)
@@ -102,17 +102,18 @@ class PictureReader:
         self._extractor = extractor
         return extractor
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> ExtractionSettings:
         names = self._backbones or self.kind.backbones
         if self.kind.extraction:
-            # Older checkpoints name no backbone. If the default is wrong, the record shows it.
-            return Settings(names or [DEFAULT_BACKBONE]).as_recorded(self.kind.extraction)
+            # Older checkpoints name no backbone, so the default is tried. If it is the wrong one,
+            # the comparison with the recorded extraction refuses it.
+            return ExtractionSettings(names or [DEFAULT_BACKBONE]).as_recorded(self.kind.extraction)
         if not names:
             raise InputError(
                 "the model was trained on imported features, so it does not say how to make them "
                 f"from a picture. Name the network that made them with {_BACKBONE_OPTION}."
             )
-        return Settings(names)
+        return ExtractionSettings(names)
 
 
 _Results = Generator[tuple[int, np.ndarray | Exception], None, None]
@@ -171,5 +172,5 @@ def _unusable(picture: Any, place: str, reason: Exception) -> InputError:
 
 
 def _exact(seconds: float) -> Fraction:
-    """To the microsecond, as 0.12 is a little less than that as a float."""
+    """Round to the microsecond, because a float such as 0.12 is a little less than it says."""
     return max(Fraction(0), round(Fraction(seconds), 6))

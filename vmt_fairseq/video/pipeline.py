@@ -24,7 +24,8 @@ MAX_CPU_BATCHES = 4
 
 # What tells one clip or image from another.
 _Key = TypeVar("_Key")
-# A prepared segment of a clip; or its end, which is None or what went wrong.
+# An event is a clip's key with one of three things: a prepared segment, None when the clip has
+# ended, or the exception that ended it.
 _Event = tuple[_Key, list[Tensor] | Exception | None]
 
 
@@ -39,7 +40,10 @@ def extract_clips(
 def extract_spans(
     clips: Sequence[Clip], extractor: Extractor
 ) -> Generator[tuple[Clip, np.ndarray | Exception], None, None]:
-    """The same for clips of one file, which is decoded once. Those after its end give nothing."""
+    """Like `extract_clips`, for clips of one file, which is decoded only once.
+
+    A clip that starts after the end of the file gives no result.
+    """
     settings, threads = extractor.settings, extractor.default_workers
 
     def decode() -> Generator[_Event[Clip], None, None]:
@@ -56,7 +60,7 @@ def extract_spans(
 def extract_images(
     images: Mapping[_Key, Image.Image], extractor: Extractor
 ) -> Generator[tuple[_Key, np.ndarray | Exception], None, None]:
-    """The same for photos that are in memory."""
+    """Like `extract_clips`, for photos that are in memory."""
 
     def prepare() -> Generator[_Event[_Key], None, None]:
         for key, image in images.items():
@@ -136,7 +140,7 @@ def _decode(
 
 
 def _batches(events: Iterator[_Event[_Key]], size: int) -> Iterator[list[_Event[_Key]]]:
-    """Runs of events that each hold `size` segments, except for the last."""
+    """Group events into batches of `size` segments. The last batch may have fewer."""
     batch: list[_Event[_Key]] = []
     segments = 0
     for event in events:
@@ -153,16 +157,18 @@ def _batches(events: Iterator[_Event[_Key]], size: int) -> Iterator[list[_Event[
 def _inference_threads(device: torch.device) -> Iterator[tuple[ThreadPoolExecutor, int]]:
     """On a CPU, run several batches at once, each on its share of torch's threads.
 
-    Threads that work on one batch wait for each other after every operator, so a decoder
-    that takes one core from them would stall them all.
+    Threads that share one batch wait for each other after every operator. If video decoding took a
+    core from one of them, all would stall.
     """
     cores = torch.get_num_threads()
     share = math.ceil(cores / MAX_CPU_BATCHES) if device.type == "cpu" else cores
-    lanes = cores // share
+    parallel_batches = cores // share
     torch.set_num_threads(share)
-    pool = ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(share,))
+    pool = ThreadPoolExecutor(
+        parallel_batches, initializer=torch.set_num_threads, initargs=(share,)
+    )
     try:
-        yield pool, lanes
+        yield pool, parallel_batches
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)
@@ -176,10 +182,10 @@ def _infer(
         return events, list(extractor(segments)) if segments else []
 
     running: deque[Future] = deque()
-    with _inference_threads(extractor.device) as (pool, lanes):
+    with _inference_threads(extractor.device) as (pool, parallel_batches):
         for batch in batches:
             running.append(pool.submit(run, batch))
-            while running and (len(running) > lanes or running[0].done()):
+            while running and (len(running) > parallel_batches or running[0].done()):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

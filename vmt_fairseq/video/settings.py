@@ -18,7 +18,7 @@ PROJECTION = "projection"
 
 
 @dataclass(frozen=True)
-class Settings:
+class ExtractionSettings:
     backbones: Sequence[str] = (DEFAULT_BACKBONE,)
     fps: Fraction = Fraction(25)
     segment_length: int = 16
@@ -26,7 +26,7 @@ class Settings:
     #: Whether CLIP's pooled vector is projected into the space that it shares with sentences.
     project: bool = True
 
-    def as_recorded(self, record: ExtractionRecord) -> "Settings":
+    def as_recorded(self, record: ExtractionRecord) -> "ExtractionSettings":
         """These backbones, with the other settings as they were when `record` was made."""
         try:
             # The record holds a float, which for 30000/1001 is not exact.

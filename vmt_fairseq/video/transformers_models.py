@@ -110,7 +110,7 @@ class AnyShapeImageModel(ImageModel):
         self.record["preprocessing"]["max_num_patches"] = self._processor.max_num_patches
 
     def prepare(self, images: Sequence[Image.Image]) -> Tensor:
-        """The patches, and a last row that starts with their number down and across."""
+        """The patches, with an extra row that begins with the height and width of their grid."""
         inputs = self._processor(images[0], return_tensors="pt")
         rows = torch.nn.functional.pad(inputs["pixel_values"][0], (0, 0, 0, 1))
         rows[-1, :2] = inputs["spatial_shapes"][0]

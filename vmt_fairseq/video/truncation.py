@@ -26,7 +26,7 @@ def missing_bytes(path: Path) -> int:
 
 
 def _ebml_length(file: BinaryIO) -> int:
-    """A number whose leading zero bits give its width. All ones means unknown: here, 0."""
+    """Read an EBML length, whose leading zero bits give its width. An unknown length gives 0."""
     first = file.read(1)
     width = 9 - int.from_bytes(first, "big").bit_length()
     mask = (1 << 7 * width) - 1
