@@ -62,13 +62,19 @@ def run(args: argparse.Namespace) -> None:
     store, policy = FeatureStore(args.video_features), args.missing_videos
     import_fairseq()
     from vmt_fairseq.matching.matcher import Matcher
-    from vmt_fairseq.matching.retrieval import search, split_recall, videos_of_split
+    from vmt_fairseq.matching.retrieval import (
+        caption_recall,
+        readable_captions,
+        search,
+        videos_of_split,
+    )
 
     matcher = Matcher.load(args.path, cpu=args.cpu)
     if data and args.query is None:
-        results = split_recall(
+        captions = readable_captions(
             matcher, data, args.split, store, lang=args.lang, which=args.captions, policy=policy
         )
+        results = [caption_recall(matcher, each, store) for each in captions]
         _print_recall(results, as_json=args.json)
     else:
         ids = videos_of_split(data, args.split, store, policy) if data else list(store)

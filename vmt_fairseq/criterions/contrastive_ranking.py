@@ -11,12 +11,15 @@ from torch import Tensor
 
 from vmt_fairseq.data.devices import upload
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.matching.ranking_loss import ranking_loss
+from vmt_fairseq.matching.ranking_loss import corruption_loss, ranking_loss
 from vmt_fairseq.training.batch_randomness import generator_for
 from vmt_fairseq.training.means import MeansCriterion, mean_entries
 
 #: Unit vectors for a batch's captions and for what they describe, and each caption's row there.
+#: Under --corrupted-captions, the vectors of the captions' copies follow those of the captions.
 Embedded = tuple[Tensor, Tensor, Tensor]
+#: At a weight of 1 the other videos' hinges drown the copies', and stuffing pays as before.
+_CORRUPTION_WEIGHT = 4
 
 
 @dataclass
@@ -66,6 +69,8 @@ class ContrastiveRankingCriterion(MeansCriterion):
             rows, columns, owners = self._captions_and_videos(model, sample)
         with torch.autocast(rows.device.type, enabled=False):
             similarity = (rows @ columns.T).index_select(1, owners)
+        size = len(owners)
+        similarity, of_copies = similarity[:size], similarity[size:]
         loss = ranking_loss(
             similarity,
             owners[:, None] == owners,
@@ -73,7 +78,12 @@ class ContrastiveRankingCriterion(MeansCriterion):
             # Validation losses stay comparable across the end of the warm-up.
             hardest=not model.training or model.num_updates >= self.cfg.summed_hinge_updates,
         )
-        size = len(rows)
+        if len(of_copies):
+            captions, copies = sample["net_input"]["tokens"].chunk(2)
+            changed = (captions != copies).any(dim=1)
+            loss = loss + _CORRUPTION_WEIGHT * corruption_loss(
+                similarity.diagonal(), of_copies.diagonal(), changed, margin=self.cfg.margin
+            )
         log = {"ntokens": sample["ntokens"], "nsentences": size, "sample_size": size}
         return loss, size, log | mean_entries("loss", loss.detach(), size)
 

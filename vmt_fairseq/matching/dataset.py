@@ -12,6 +12,7 @@ from torch import Tensor
 from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.matching.captions import Captions
+from vmt_fairseq.matching.corruption import corrupted_batch
 from vmt_fairseq.matching.vocabulary import MatcherVocabulary, pad_tokens
 
 
@@ -22,8 +23,11 @@ class MatchingDataset(FairseqDataset):
         captions: Sequence[Captions],
         vocabulary: MatcherVocabulary,
         store: FeatureStore,
+        *,
+        corrupt: bool = False,
     ) -> None:
-        self.split, self.captions, self.store = split, captions, store
+        """With `corrupt`, a batch's captions are followed by a damaged copy of each."""
+        self.split, self.captions, self.store, self._corrupt = split, captions, store, corrupt
         ends = np.cumsum([len(part.texts) for part in captions])
         #: The indices of each language's captions.
         self._languages = np.split(np.arange(ends[-1]), ends[:-1])
@@ -89,12 +93,15 @@ class MatchingDataset(FairseqDataset):
     def collater(self, samples: list[int]) -> dict[str, Any]:
         if not samples:
             return {}
-        tokens, counts = pad_tokens([self.tokens[index] for index in samples])
+        captions = [self.tokens[index] for index in samples]
+        # Batches differ in each epoch and for each seed, so their indices make a good seed.
+        copies = corrupted_batch(captions, np.random.default_rng(samples)) if self._corrupt else []
+        tokens, counts = pad_tokens([*captions, *copies])
         return {
             "id": torch.tensor(samples),
             "split": self.split,
             "nsentences": len(samples),
-            "ntokens": int(counts.sum()),
+            "ntokens": int(counts[: len(samples)].sum()),
             # fairseq moves tensors to the GPU, but packing needs the counts on the host.
             "net_input": {"tokens": tokens, "token_counts": counts.numpy()},
             "video": VideoBatch.read(self.store, [self.videos[index] for index in samples]),

@@ -1,4 +1,4 @@
-"""The two-way hinge loss of VSE++ (Faghri et al. 2018)."""
+"""The two-way hinge loss of VSE++ (Faghri et al. 2018), and a hinge against corrupted captions."""
 
 from torch import Tensor
 
@@ -16,3 +16,11 @@ def ranking_loss(similarity: Tensor, same_video: Tensor, *, margin: float, harde
     if hardest:
         return wrong_videos.amax(dim=1).sum() + wrong_sentences.amax(dim=0).sum()
     return wrong_videos.sum() + wrong_sentences.sum()
+
+
+def corruption_loss(whole: Tensor, corrupted: Tensor, changed: Tensor, *, margin: float) -> Tensor:
+    """Sum of the hinges between each caption's cosine with its video and its corrupted copy's.
+
+    A copy that has not `changed` is no negative.
+    """
+    return (margin + corrupted - whole).relu().where(changed, 0).sum()

@@ -95,7 +95,7 @@ def caption_recall(matcher: Matcher, captions: Captions, store: FeatureStore) ->
     )
 
 
-def split_recall(
+def readable_captions(
     matcher: Matcher,
     data: PreparedData,
     split: str,
@@ -104,8 +104,8 @@ def split_recall(
     lang: str | None,
     which: CaptionSet,
     policy: str,
-) -> list[CaptionRecall]:
-    """Recall in `lang`, or else in each language that the matcher reads, the target's first."""
+) -> list[Captions]:
+    """A split's captions in `lang`, or else in each language of the matcher, the target's first."""
     matcher.check_features(store)
     source, target = data.langs
     present = [target, source] if data.counts(split).has_target else [source]
@@ -113,10 +113,7 @@ def split_recall(
     langs = [lang] if lang else readable or (matcher.langs or [])[:1]
     for each in langs:
         matcher.check_text(each, tokenized=data.manifest.form(each))
-    captions = [
-        read_captions(data, split, each, store, which=which, policy=policy) for each in langs
-    ]
-    return [caption_recall(matcher, each, store) for each in captions]
+    return [read_captions(data, split, each, store, which=which, policy=policy) for each in langs]
 
 
 def videos_of_split(data: PreparedData, split: str, store: FeatureStore, policy: str) -> list[str]:

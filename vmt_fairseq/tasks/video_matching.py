@@ -51,6 +51,13 @@ class VideoMatchingConfig(VideoConfig):
             "drawn at random, and the same for every seed"
         },
     )
+    corrupted_captions: bool = field(
+        default=False,
+        metadata={
+            "help": "also learn to prefer each caption to a copy with words repeated, added, "
+            "dropped or swapped, so that a translator cannot game the matcher by repeating words"
+        },
+    )
     train_subset: str = II("dataset.train_subset")
 
 
@@ -118,7 +125,10 @@ class VideoMatchingTask(LastingWorkersMixin, FairseqTask):
             captions = [
                 part.share(shares[part.lang]) if part.lang in shares else part for part in captions
             ]
-        self.datasets[split] = MatchingDataset(split, captions, self.vocabulary, store)
+        corrupt = training and self.cfg.corrupted_captions
+        self.datasets[split] = MatchingDataset(
+            split, captions, self.vocabulary, store, corrupt=corrupt
+        )
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         self._recalls.clear()
