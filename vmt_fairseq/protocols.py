@@ -47,6 +47,9 @@ class SamplingCriterion(Protocol):
     def begin_validation(self, split: str) -> None:
         """Called before the batches of each validation split."""
 
+    def end_update(self, update: int, log: dict[str, Any]) -> None:
+        """Called on every worker after each update, with the figures of all workers together."""
+
 
 @runtime_checkable
 class GroundingCriterion(Protocol):

@@ -15,7 +15,7 @@ from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.writing import write_like
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.probes.wrong_videos import write_shuffled
-from vmt_fairseq.rl import Reward, added_words, register_reward, runaway
+from vmt_fairseq.rl import Reward, added_words, register_reward
 
 PAIRS = 12
 SCST = ["--criterion", "multimodal_scst"]
@@ -152,13 +152,6 @@ def test_pairs_need_no_ids_and_unrelated_features_are_still_refused(
         update(tmp_path / "wrong.h5", "keep")
     with pytest.raises(InputError, match="drop leaves none"):
         update(toy_features, "drop")
-
-
-def test_runaway_output_for_captions_brings_a_warning(data, visual, monkeypatch, caplog):
-    monkeypatch.setattr(runaway, "WINDOW", 8)
-    task, model, criterion = toy.build(data, *TRANSLATION, *visual, "--untranslated-share", 1)
-    criterion(model, toy.batch(task, range(PAIRS, PAIRS + 8)))
-    assert "times as long as their sources" in caplog.text
 
 
 def test_what_cannot_work_is_refused(data, toy_data, visual):

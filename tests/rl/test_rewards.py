@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import vmt_fairseq.plugin  # noqa: F401
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.rl import Candidates, Reward, RewardContext, register_reward
+from vmt_fairseq.rl.diagnostics import count_repeats
 from vmt_fairseq.rl.rewards import RewardMix, parse_weights
-from vmt_fairseq.rl.runaway import WINDOW, RunawayWatch, TokenCounts
 
 
 def rewards(weights, hypotheses, references, *, tokenizer="13a", smoothing="exp", rows=None):
@@ -132,18 +132,6 @@ def test_weights_as_people_type_them():
             parse_weights(text)
 
 
-@pytest.mark.parametrize(
-    ("output", "names"),
-    [
-        ((4, 5, 6, 7, 9, 2), []),
-        ((4, 5, 2), ["length_ratio"]),
-        ((4, 5, 4, 5, 4, 2), ["repetition"]),
-        ((4,) * 12, ["length_ratio", "repetition"]),
-    ],
-)
-def test_runaway_is_named_once(caplog, output, names):
-    watch = RunawayWatch()
-    for _ in range(2):
-        both = ([(*tokens, 1, 1, 1)] * WINDOW for tokens in (output, (4, 5, 6, 7, 8, 2)))
-        watch.observe(*(TokenCounts.of(torch.tensor(rows), pad=1) for rows in both))
-    assert [message.split()[0] for message in caplog.messages] == names
+def test_repeated_bigrams_by_hand():
+    rows = torch.tensor([[4, 5, 4, 5, 4, 2], [4, 5, 2, 1, 1, 1], [4, 4, 4, 4, 2, 1]])
+    assert count_repeats(rows, pad=1) == (2 + 0 + 2, 6 + 3 + 5)

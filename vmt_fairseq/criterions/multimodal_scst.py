@@ -20,8 +20,7 @@ from vmt_fairseq.criterions.scst_options import (
     reward_weights,
 )
 from vmt_fairseq.data.devices import upload
-from vmt_fairseq.decoding.engine_policy import engine_policy
-from vmt_fairseq.decoding.module_dropout import ModuleDropout
+from vmt_fairseq.decoding.choosing_policy import policy_of
 from vmt_fairseq.decoding.policy import GeneralPolicy, Policy
 from vmt_fairseq.decoding.sampling import SamplingInputs, SamplingRules
 from vmt_fairseq.engine.engine import Engine
@@ -38,6 +37,7 @@ from vmt_fairseq.training.drift import Drift
 from vmt_fairseq.training.engine_choice import EngineChoice, heed_graphs_option
 from vmt_fairseq.training.means import MeansCriterion, mean_entries
 from vmt_fairseq.training.reward_texts import RewardTexts
+from vmt_fairseq.training.runaway_stop import RunawayStop
 from vmt_fairseq.training.sample_log import SampleLog
 from vmt_fairseq.training.starting_point import check_starting_point, checkpoint_to_load
 from vmt_fairseq.training.target_text import TargetText, source_text
@@ -95,11 +95,15 @@ class MultimodalScstCriterion(MeansCriterion):
             given = len(tags.before_target)
         self._read = BatchReader(self.dictionary, text.reference, source_text(task), given)
         self._choose_engine = EngineChoice(self._trial_loss)
+        self._runaway_stop = RunawayStop(task, run, allowed=cfg.allow_runaway)
         self._started = False
         logger.info(f"reward: {self.rewards}; {text}")
 
     def begin_validation(self, split: str) -> None:
         self._valid_subset = split
+
+    def end_update(self, update: int, log: dict[str, Any]) -> None:
+        self._runaway_stop.observe(update, log)
 
     def _ask_for_untranslated(self, task: Any, seed: int) -> None:
         if not isinstance(task, OurTranslationTask):
@@ -123,13 +127,8 @@ class MultimodalScstCriterion(MeansCriterion):
         inputs, dropout = sample["net_input"], self.cfg.scst_dropout if training else 0
 
         def compute() -> tuple[Tensor, dict[str, Any]]:
-            if engine is not None:
-                return step(inner, engine_policy(engine, inputs, dropout=dropout), sample)
-            with ModuleDropout(inner, dropout) as modules:
-                policy = GeneralPolicy(inner, inputs, modules, pad=self.padding_idx)
-                loss, log = step(inner, policy, sample)
-                modules.keep_for_backward(loss)
-                return loss, log
+            with policy_of(inner, engine, inputs, pad=self.padding_idx, dropout=dropout) as policy:
+                return step(inner, policy, sample)
 
         loss, log = as_forward(model, compute, sample["target"])
         size = len(sample["target"])
@@ -139,15 +138,11 @@ class MultimodalScstCriterion(MeansCriterion):
     def _trial_loss(self, model: Any, engine: Engine | None, sample: dict[str, Any]) -> Tensor:
         """The references' negative log-likelihood, as either kind of policy computes it."""
         batch, pad = self._read(sample), self.padding_idx
-        policy = (
-            GeneralPolicy(model, sample["net_input"], ModuleDropout(model), pad=pad)
-            if engine is None
-            else engine_policy(engine, sample["net_input"])
-        )
-        tokens, every = batch.references[:, None], torch.ones(len(batch.ids), 1, dtype=torch.bool)
-        return -translation_log_probs(
-            policy, batch.prompt, tokens, torch.ones(1), every, pad=pad
-        ).sum()
+        with policy_of(model, engine, sample["net_input"], pad=pad) as policy:
+            tokens = batch.references[:, None]
+            return -translation_log_probs(
+                policy, batch.prompt, tokens, torch.ones(1), pad=pad
+            ).sum()
 
     def _train(
         self, model: Any, policy: Policy, sample: dict[str, Any]

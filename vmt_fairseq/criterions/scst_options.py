@@ -42,6 +42,9 @@ class ScstConfig(TargetTextConfig, ChanceCheckConfig, CudaGraphsConfig):
     bleu_smoothing: str = _option("exp", "exp (sacreBLEU's default) or length-neutral")
     xe_weight: float = _option(0.0, "weight of the reference's negative log-likelihood")
     kl_weight: float = _option(0.0, "penalty for each nat of drift from the starting model")
+    allow_runaway: bool = _option(
+        False, "train on, with a warning, if outputs grow far too long, short or repetitive"
+    )
     log_samples: int = _option(0, "sentences to show with their rewards, at each line of the log")
     scst_baseline: str = _option("greedy", "greedy, or leave-one-out: the other samples' mean")
     scst_samples: int = _option(1, "samples for each sentence")

@@ -77,6 +77,7 @@ class GeneralPolicy:
         losses = F.cross_entropy(
             logits.flatten(0, 1), targets.flatten(), ignore_index=self._pad, reduction="none"
         )
+        self._dropout.keep_for_backward(losses)
         return -losses.view_as(targets).sum(dim=1)
 
     def select(self, encoded: Any, rows: Tensor) -> Any:

@@ -96,11 +96,11 @@ def finetune(
         options = {**DEFAULTS, **launched, "kl_weight": kl_weight, **options}
         paths = {"finetune_from_model": checkpoint, "save_dir": folder}
         cfg = configuration(prepared.folder, options | paths | _reward_options(weights))
-        functions = {name: x for name, x in zip(names, rewards, strict=True) if callable(x)}
+        functions = [name for name, x in zip(names, rewards, strict=True) if callable(x)]
         workers = cfg.distributed_training
         if functions and workers.distributed_init_method and not workers.distributed_no_spawn:
             raise InputError(
-                f"the reward {next(iter(functions))!r} exists only in this process, and cannot "
+                f"the reward {functions[0]!r} exists only in this process, and cannot "
                 "reach the workers that several GPUs need. Put the call in a script and start that "
                 "with torchrun, or train on one GPU."
             )

@@ -22,7 +22,7 @@ _FORMAT_VERSION = 1
 #: These change how long a run is, where it runs or what it shows, but not what it learns.
 _MAY_DIFFER = re.compile(
     r"max_(update|epoch)|patience|stop_time_hours|cpu|num_workers|no_cuda_graphs|user_dir"
-    r"|(log|keep|distributed|tensorboard|wandb|skip)_.*|(save|validate)_interval.*"
+    r"|allow_runaway|(log|keep|distributed|tensorboard|wandb|skip)_.*|(save|validate)_interval.*"
 )
 
 

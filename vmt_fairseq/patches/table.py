@@ -324,6 +324,13 @@ PATCHES = (
         "test_an_id_that_repeats_in_an_update_gets_other_samples",
     ),
     Patch(
+        "fairseq.trainer:Trainer.train_step",
+        update_marks.report_update,
+        Occasion.TRAINING,
+        "A criterion sees only its own worker's batches, so it could not stop all workers at once.",
+        "test_a_run_that_runs_away_stops_also_when_it_is_resumed",
+    ),
+    Patch(
         "fairseq.trainer:Trainer.get_valid_iterator",
         update_marks.note_valid_subset,
         Occasion.TRAINING,

@@ -42,6 +42,14 @@ def mark_batches(
     return step(trainer, samples, *args, **kwargs)
 
 
+def report_update(step: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Wraps `Trainer.train_step`, which returns no log for an update that it skips."""
+    log, criterion = step(trainer, *args, **kwargs), trainer.get_criterion()
+    if log and isinstance(criterion, SamplingCriterion):
+        criterion.end_update(trainer.get_num_updates(), log)
+    return log
+
+
 def note_valid_subset(
     get_iterator: Callable[..., Any], trainer: Any, subset: str, *args: Any, **kwargs: Any
 ) -> Any:

@@ -2,25 +2,37 @@
 
 from itertools import compress
 
+import numpy as np
+from torch import Tensor
+
 from vmt_fairseq.rl.added_words import AddedWords
-from vmt_fairseq.rl.runaway import RunawayWatch, TokenCounts
 from vmt_fairseq.rl.sentences import Rollouts, Sentences
 
 #: For each logged mean, a total and the count to divide it by.
 Means = dict[str, tuple[float, float]]
 
 
+def count_repeats(rows: Tensor, *, pad: int) -> tuple[int, int]:
+    """How many bigrams have come before in their sentence, and how many tokens there are.
+
+    `rows` is (sentences, length), on the CPU and padded on the right.
+    """
+    tokens = rows.numpy()
+    real = tokens != pad
+    bigrams = np.sort(np.where(real[:, 1:], tokens[:, :-1] << 32 | tokens[:, 1:], -1))
+    repeats = (bigrams[:, 1:] == bigrams[:, :-1]) & (bigrams[:, 1:] >= 0)
+    return int(repeats.sum()), int(real.sum())
+
+
 class Diagnostics:
     def __init__(self, bleu_tokenizer: str, *, pad: int) -> None:
         self._pad, self._added_words = pad, AddedWords(bleu_tokenizer)
-        self._pairs, self._captions = RunawayWatch("references"), RunawayWatch("sources")
 
     def of_training(
         self, batch: Sentences, greedy: Rollouts | None, samples: Rollouts, *, logged: bool
     ) -> Means:
         """Added words take long to count, so that is done only in an update that is `logged`."""
         prefix, outputs = ("greedy_", greedy) if greedy else ("", samples[:1])
-        self._watch(batch, outputs)
         added = self._count_added(batch, outputs, tally=True) if logged else (0, 0)
         means = self._describe("", batch, samples) | {f"{prefix}added_words": added}
         return means | (self._describe("greedy_", batch, greedy) if greedy else {})
@@ -37,18 +49,8 @@ class Diagnostics:
         expected = batch.lengths * rollouts.tokens.size(1)
         for kind, rows in (("", batch.translated), ("untranslated_", ~batch.translated)):
             means[f"{kind}length_ratio"] = int(written[rows].sum()), int(expected[rows].sum())
-        counts = TokenCounts.of(rollouts.tokens.flatten(0, 1), pad=self._pad)
-        means["repetition"] = counts.repeats, counts.tokens
+        means["repetition"] = count_repeats(rollouts.tokens.flatten(0, 1), pad=self._pad)
         return {prefix + name: mean for name, mean in means.items()}
-
-    def _watch(self, batch: Sentences, outputs: Rollouts) -> None:
-        for watch, rows, expected in (
-            (self._pairs, batch.translated, batch.references),
-            (self._captions, ~batch.translated, batch.sources),
-        ):
-            if expected is not None and rows.any():
-                both = outputs.tokens[rows, 0], expected[rows]
-                watch.observe(*(TokenCounts.of(tokens, pad=self._pad) for tokens in both))
 
     def _count_added(self, batch: Sentences, outputs: Rollouts, *, tally: bool) -> tuple[int, int]:
         translated = batch.translated.tolist()

@@ -13,7 +13,7 @@ def translation_log_probs(
     prompt: Tensor,
     tokens: Tensor,
     temperatures: Tensor,
-    needed: Tensor,
+    needed: Tensor | None = None,
     *,
     pad: int,
 ) -> Tensor:
@@ -23,6 +23,8 @@ def translation_log_probs(
     (sentences, length) `prompt`. `temperatures` is (translations,). All are on the CPU.
     """
     count, per_sentence, _ = tokens.shape
+    if needed is None:
+        needed = torch.ones(count, per_sentence, dtype=torch.bool)
     sentences = torch.arange(count).repeat_interleave(per_sentence)
     tokens, temperatures = tokens.flatten(0, 1), temperatures.repeat(count)
     scored = stand_ins = torch.arange(len(tokens))

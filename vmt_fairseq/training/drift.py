@@ -6,10 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vmt_fairseq.decoding.engine_policy import engine_policy
+from vmt_fairseq.decoding.choosing_policy import policy_of
 from vmt_fairseq.decoding.ensembles import inputs_for
-from vmt_fairseq.decoding.module_dropout import ModuleDropout
-from vmt_fairseq.decoding.policy import GeneralPolicy, Policy
 from vmt_fairseq.engine.engine import Engine
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import load_checkpoint
@@ -31,7 +29,7 @@ class Drift:
                 "Give that file, also when resuming."
             )
         self._start = model_of_checkpoint(task, load_checkpoint(start)).requires_grad_(False)
-        self._temperature, self._pad, self._placed = temperature, pad, False
+        self._temperature, self._pad = temperature, pad
 
     @torch.no_grad()
     def log_ratios(
@@ -41,23 +39,18 @@ class Drift:
 
         Over a policy's own samples, the mean is its Kullback-Leibler divergence from the start.
         """
-        if not self._placed:
-            self._start.to(next(model.parameters()))
-            self._placed = True
-        temperatures = torch.full(tokens.shape[1:2], self._temperature)
-        every = torch.ones(tokens.shape[:2], dtype=torch.bool)
+        weight, own = next(model.parameters()), next(self._start.parameters())
+        if (own.device, own.dtype) != (weight.device, weight.dtype):
+            self._start.to(weight)
+        temperatures, pad = torch.full(tokens.shape[1:2], self._temperature), self._pad
 
-        def log_probs(policy: Policy) -> Tensor:
-            return translation_log_probs(policy, prompt, tokens, temperatures, every, pad=self._pad)
+        def log_probs(model: Any) -> Tensor:
+            engine = Engine.of(model)
+            usable = engine if on_engine and engine.obstacle is None else None
+            with policy_of(model, usable, inputs_for(model, net_input), pad=pad) as policy:
+                return translation_log_probs(policy, prompt, tokens, temperatures, pad=pad)
 
-        def of(model: Any) -> Tensor:
-            engine, inputs = Engine.of(model), inputs_for(model, net_input)
-            if on_engine and engine.obstacle is None:
-                return log_probs(engine_policy(engine, inputs))
-            with ModuleDropout(model) as modules:
-                return log_probs(GeneralPolicy(model, inputs, modules, pad=self._pad))
-
-        ratios = of(model) - of(self._start)
+        ratios = log_probs(model) - log_probs(self._start)
         # Autocast has cached weights that were cast without gradient, and would reuse them.
         torch.clear_autocast_cache()
         return ratios.cpu()
