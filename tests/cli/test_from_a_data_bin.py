@@ -3,14 +3,19 @@
 import io
 import json
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
+import sacrebleu
 from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
 
 from tests import toy
 from tests.commands import run
-from vmt_fairseq.files import write_lines
+from vmt_fairseq.files import read_lines, write_lines
+
+PAGE = Path(__file__).parents[2] / "docs/howto-data-bin.md"
 
 
 def write_a_labs_files(folder):
@@ -38,7 +43,8 @@ def test_a_labs_checkpoint_translates_is_fine_tuned_on_both_rewards_and_is_probe
     call("fairseq-preprocess -s en -t de --trainpref train --validpref valid --destdir bin")
     once = ["--save-interval", 100, "--validate-interval", 100]
     stock = ["--arch", "transformer", *toy.TINY, "--optimizer", "adam", "--lr", 0.01, *once]
-    toy.train(tmp_path / "bin", tmp_path / "lab", *stock, "--batch-size", 48, "--max-update", 30)
+    stock += ["--batch-size", 48, "--max-update", 30, "--save-interval", 15]
+    toy.train(tmp_path / "bin", tmp_path / "lab", *stock)
 
     call("vmt prepare fairseq bin -s en -t de --bpe-codes codes --out data")
     call("vmt features import train.npy valid.npy --out features.h5")
@@ -69,3 +75,14 @@ def test_a_labs_checkpoint_translates_is_fine_tuned_on_both_rewards_and_is_probe
     result = json.loads(call(probe, *videos, *matcher, "--shuffles", 1).stdout)
     # The matcher prefers each translation's own video only if the rows were joined rightly.
     assert result["sentences"] == 16 and result["measures"]["similarity"]["awareness"] > 0.05
+
+    # The page's last commands, as they stand there. An earlier start makes sure of a difference.
+    shutil.copy(tmp_path / "lab/checkpoint15.pt", tmp_path / "model.pt")
+    scoring = re.findall(r"```sh\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[-1]
+    *_, scored = map(call, scoring.splitlines())
+    reference = [line.replace("@@ ", "") for line in read_lines(tmp_path / "valid.de")]
+    before, after = (
+        sacrebleu.corpus_bleu(read_lines(tmp_path / name), [reference], tokenize="none").score
+        for name in ("before.de", "after.de")
+    )
+    assert after > before and f"{before:.2f}  difference {after - before:+.2f}" in scored.stdout

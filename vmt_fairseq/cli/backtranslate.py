@@ -19,7 +19,12 @@ def add_command(commands: Any) -> None:
     add_decoding_options(parser, new_text=False)
     parser.add_argument("--out", type=Path, required=True, metavar="DATA2", help="a new folder")
     parser.add_argument("--tag", action="store_true", help="start each synthetic source with <BT>")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print the counts as JSON: real and synthetic pairs, captions left out as "
+        "held_out or empty, and earlier synthetic pairs that were replaced",
+    )
     parser.set_defaults(run=_run)
 
 

@@ -83,7 +83,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--no-projection",
         action="store_true",
-        help="keep CLIP's vector from before its projection into the space of sentences",
+        help="keep CLIP's vector from before its projection into the space of sentences. "
+        "Clips that are added to such a file later do not get the projection either",
     )
     cuts = parser.add_mutually_exclusive_group()
     cuts.add_argument(

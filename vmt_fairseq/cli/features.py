@@ -62,7 +62,12 @@ def add_command(commands: Any) -> None:
 
     info = verbs.add_parser("info", help="check a feature file, and show what it holds")
     info.add_argument("path", type=Path, metavar="F.h5")
-    info.add_argument("--json", action="store_true", help="print one JSON object")
+    info.add_argument(
+        "--json",
+        action="store_true",
+        help="print as JSON: videos, dim, segments (min, mean, max), types, backbones, "
+        "extraction, and bad (each unusable id with its fault)",
+    )
     info.set_defaults(run=_info)
 
 

@@ -28,7 +28,9 @@ def add_command(commands: Any) -> None:
         action="extend",
         default=[],
         metavar="FILE",
-        help="rank by another aligner's Pharaoh links; with several files, by those they share",
+        help="rank by the share of tokens that another aligner has linked. A file has a line for "
+        "each training pair, where 3-4 links source token 3 to target token 4, counted from 0. "
+        "With several files, only the links that they share count",
     )
     parser.add_argument(
         "--aligned-text",

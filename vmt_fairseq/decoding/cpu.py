@@ -23,6 +23,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 # oneDNN compiles a kernel for each new shape, which costs more than it saves on matrix products
 # that are smaller or narrower than this.
 _MIN_MULTIPLICATIONS, _MIN_SIDE = 2**26, 256
+#: A user can set this to `onednn` or `default`, in place of the automatic choice of library.
 _ENVIRONMENT_VARIABLE = "VMT_MATRIX_PRODUCTS"
 
 

@@ -44,7 +44,13 @@ def add_probe(probes: Any) -> None:
         metavar="DIR",
         help="score that folder, once each source has its translation beside it",
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print as JSON: sentences, sentences_left_out, and for each of the rules touched, "
+        "bleu, baseline_bleu, bleu_change, the same three for chrf, p_value and "
+        "bleu_gain_interval",
+    )
     parser.set_defaults(run=_run)
 
 

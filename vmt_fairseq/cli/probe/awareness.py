@@ -55,7 +55,14 @@ def add_probe(probes: Any) -> None:
     files.add_argument(
         "--incongruent", type=Path, nargs="+", metavar="FILE", help="one for each shuffle"
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print as JSON: sentences, shuffles, reads_video, and for each of the measures "
+        "its awareness, congruent, incongruent, std, interval, differences, "
+        "p_value_of_mean, and Elliott's chi2 and p_value (Wilcoxon tests, combined by "
+        "Fisher's method). The top level repeats the first measure's awareness and tests",
+    )
     parser.set_defaults(run=_run)
 
 

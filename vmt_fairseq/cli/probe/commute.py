@@ -42,7 +42,12 @@ def add_probe(probes: Any) -> None:
     files = parser.add_argument_group("perplexities made elsewhere, one number a line")
     files.add_argument("--correct", type=Path, metavar="FILE", help="of the right translations")
     files.add_argument("--incorrect", type=Path, metavar="FILE", help="of the wrong ones")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print as JSON: under scores, each judge's accuracy, hits, ties and lines. The "
+        "top level repeats the last judge's, and adds lines_left_out",
+    )
     parser.set_defaults(run=_run)
 
 

@@ -51,7 +51,8 @@ def add_probe(probes: Any) -> None:
         "--keep-first",
         type=_count,
         metavar="K",
-        help="mask everything after the first K words, punctuation included",
+        help="mask everything after the first K words, punctuation included. A word is what "
+        "stands between spaces, or in Chinese and Japanese a character",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DATA2", help="a new folder")
     parser.add_argument(
@@ -60,7 +61,12 @@ def add_probe(probes: Any) -> None:
         metavar="F.h5",
         help="keep only the pairs and captions whose videos are in this file",
     )
-    parser.add_argument("--json", action="store_true", help="print the counts as JSON")
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print each split's words, masked_words, sentences, masked_sentences and dropped "
+        "as JSON",
+    )
     parser.set_defaults(run=_run)
 
 

@@ -49,7 +49,12 @@ def add_probe(probes: Any) -> None:
         help="write a JSON line for each system and sentence: system, line, verb, correct, "
         "translation",
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print systems and reference as JSON, each with accuracy, correct, and bleu and "
+        "chrf on lower-cased, tokenised text",
+    )
     parser.set_defaults(run=_run)
 
 
