@@ -64,6 +64,9 @@ def _config(data, *arguments):
     return convert_namespace_to_omegaconf(args)
 
 
+_weights = functools.cache(toy.weights)
+
+
 def trainer_on(arguments, precision):
     """Without a precision it runs on the CPU."""
     cfg = copy.deepcopy(_config(*arguments))
@@ -75,7 +78,7 @@ def trainer_on(arguments, precision):
     trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
     assert trainer.cuda == bool(precision)
     if start := cfg.checkpoint.finetune_from_model:
-        trainer.model.load_state_dict(toy.weights(start))
+        trainer.model.load_state_dict(_weights(start))
     return trainer
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 
 import pytest
@@ -36,17 +37,30 @@ def data(toy_data, features):
     return features.parent / "data"
 
 
+def build(data, features, *options):
+    videos = ["--video-features", features, "--missing-videos", "keep"]
+    return toy.build(data, "--task", "video_translation", *toy.TINY, *videos, *options)[:2]
+
+
+#: Building takes much longer than copying.
+build_once = functools.cache(build)
+
+
 def make(data, features, kind, *extra, trained=True):
-    options = ["--task", "video_translation", *toy.TINY, *extra]
-    options += ["--video-features", features, "--missing-videos", "keep"]
     arch = (
         ["imagination_transformer_tiny"]
         if kind == "imagination"
         else ["fusion_transformer_tiny", "--fusion", kind]
     )
-    _, plain, _ = toy.build(data, *options, "--arch", "vmt_transformer_tiny")
-    task, model, _ = toy.build(data, *options, "--arch", *arch)
+    plain = copy.deepcopy(build_once(data, features, "--arch", "vmt_transformer_tiny")[1])
+    if extra:
+        # A copy of a layer under --checkpoint-activations would still call the original.
+        task, model = build(data, features, "--arch", *arch, *extra)
+    else:
+        task, model = build_once(data, features, "--arch", *arch)
+        model = copy.deepcopy(model)
     model.load_state_dict(plain.state_dict())
+    torch.manual_seed(0)
     if trained:
         with torch.no_grad():
             for name, weight in model.named_parameters():
@@ -159,12 +173,14 @@ def test_without_a_video_it_is_the_text_only_model(data, features, kind):
 @pytest.mark.parametrize("left_pad", [True, False])
 @torch.no_grad()
 def test_batch_order_and_padding_do_not_matter(data, features, kind, left_pad):
-    sides = ["--left-pad-target"] if left_pad else []
-    task, model, _ = make(data, features, kind, *sides)
-    task.cfg.left_pad_source = left_pad
+    shared, model, _ = make(data, features, kind)
+    task = copy.copy(shared)
+    task.cfg, task.datasets = copy.deepcopy(shared.cfg), {}
+    task.cfg.left_pad_source = task.cfg.left_pad_target = left_pad
     for rows in (ROWS, ROWS[:0:-1]):
         batch = toy.batch(task, rows)
-        assert batch["net_input"]["src_tokens"].eq(1).any() and batch["target"].eq(1).any()
+        for tokens in (batch["net_input"]["src_tokens"], batch["target"]):
+            assert tokens[:, 0 if left_pad else -1].eq(1).any()
         together = model(**batch["net_input"])[0]
         for row, index in enumerate(batch["id"].tolist()):
             alone = model(**toy.batch(task, [index])["net_input"])[0][0]

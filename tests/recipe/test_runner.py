@@ -9,11 +9,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests import commands
 from vmt_fairseq.cli.main import main
-from vmt_fairseq.recipe import folder, runner, watching
+from vmt_fairseq.recipe import checks, fairseq_options, folder, runner, watching
 
 
 def wait_for(condition):
@@ -232,7 +234,16 @@ def test_all_inputs_are_checked_before_the_first_stage(workspace):
     assert not workspace.out.exists()
 
 
-def test_all_commands_are_checked_before_the_first_stage(workspace):
+def examine_commands():
+    print(json.dumps([fairseq_options.examine(each) for each in json.loads(sys.argv[1])]))
+
+
+def test_all_commands_are_checked_before_the_first_stage(workspace, monkeypatch):
+    # A forked process need not import fairseq again. The examples' tests start the real program.
+    def forked(*_, input, **__):
+        return commands.run("tests.recipe.test_runner:examine_commands", input)
+
+    monkeypatch.setattr(checks, "subprocess", SimpleNamespace(run=forked))
     workspace.write("""
         format_version: 1
         stages:

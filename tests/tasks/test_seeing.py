@@ -1,5 +1,7 @@
 """The real commands on a generated task that only the video can solve: the source has no colour."""
 
+import contextlib
+import io
 import json
 import re
 
@@ -7,7 +9,8 @@ import h5py
 import pytest
 
 from tests import toy
-from tests.commands import refused, run
+from tests.commands import run
+from vmt_fairseq.cli.main import main
 from vmt_fairseq.data.corpus import Split
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.data.writing import write_like
@@ -52,8 +55,21 @@ def trained(data, toy_features):
     return train
 
 
+def vmt(*argv):
+    """The output of a `vmt` command. It runs in this process, which is quicker than a new one."""
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as output:
+        assert main([*map(str, argv)]) == 0
+    return output.buffer.getvalue().decode()
+
+
+def refused(*argv):
+    with contextlib.redirect_stderr(io.StringIO()) as message:
+        assert main([*map(str, argv)]) == 1
+    return message.getvalue()
+
+
 def translate(data, path, *options):
-    return run("vmt", "translate", data, "--path", path, *options).stdout.splitlines()
+    return vmt("translate", data, "--path", path, *options).splitlines()
 
 
 def generate(data, path, *options, check=True):
@@ -115,7 +131,7 @@ def test_input_lines_meet_their_videos_by_id(data, trained, toy_features, tmp_pa
     assert "--input needs --ids" in refused("translate", *command)
     command += ["--ids", tmp_path / "ids"]
     assert "gone" in refused("translate", *command)
-    *seen, blind = run("vmt", "translate", *command, "--missing-videos", "keep").stdout.splitlines()
+    *seen, blind = vmt("translate", *command, "--missing-videos", "keep").splitlines()
     assert seen == ["schwarz Hund läuft", "", "blau Hund läuft"] and blind.endswith("Hund läuft")
     write_lines(tmp_path / "ids", ["id", "valid36", "valid0", "valid12", "valid0"])
     assert f"5 lines, but {tmp_path / 'in'} has 4" in refused("translate", *command)
@@ -199,7 +215,7 @@ def test_reranking_lets_a_text_only_model_see(data, trained, toy_features, toy_m
     assert after[47] == before[47]
     best = after[0][0]
     search = ["--path", toy_matcher, "--video-features", toy_features, "--query", best["text"]]
-    found = json.loads(run("vmt", "retrieve", *search, "--top", 96, "--json").stdout)["videos"]
+    found = json.loads(vmt("retrieve", *search, "--top", 96, "--json"))["videos"]
     [cosine] = [video["cosine"] for video in found if video["id"] == "valid0"]
     score = max(each["score"] for each in before[0] if each["text"] == best["text"])
     assert best["score"] == pytest.approx(score + 2 * cosine, abs=1e-4)
@@ -209,7 +225,7 @@ def test_reranking_lets_a_text_only_model_see(data, trained, toy_features, toy_m
 def test_awareness_tells_seeing_from_blind(data, trained, toy_features, toy_matcher):
     def probe(kind, *options):
         command = ["probe", "awareness", data, "--path", trained(kind)[0], "--split", "valid"]
-        return run("vmt", *command, "--video-features", toy_features, *options).stdout
+        return vmt(*command, "--video-features", toy_features, *options)
 
     seeing = json.loads(probe("hierarchical", "--json"))
     assert seeing["awareness"] > 0.3 and seeing["p_value"] < 1e-6
@@ -242,7 +258,7 @@ def test_commute_tells_seeing_from_blind(data, trained, toy_features, toy_matche
 
     def probe(kind, *options):
         command = ["probe", "commute", data, "--path", trained(kind)[0], "--commute", tmp_path]
-        scores = json.loads(run("vmt", *command, *options, "--json").stdout)["scores"]
+        scores = json.loads(vmt(*command, *options, "--json"))["scores"]
         return {name: each["accuracy"] for name, each in scores.items()}
 
     videos = ["--video-features", toy_features]
@@ -259,7 +275,7 @@ def test_adversary_scores_only_the_sentences_that_have_a_video(data, trained, tm
     features = toy.write_features(tmp_path / "f.h5", without={f"valid{n}" for n in range(40)})
     command = ["probe", "adversary", data, "--path", trained("gated")[0], "--split", "valid"]
     command += ["--video-features", features, "--missing-videos", "keep", "--json"]
-    found = json.loads(run("vmt", *command).stdout)
+    found = json.loads(vmt(*command))
     assert (found["sentences"], found["sentences_left_out"]) == (8, 40)
     noun = found["rules"]["noun"]
     assert 0 < noun["touched"] <= 8 and noun["baseline_chrf"] == pytest.approx(100)

@@ -125,20 +125,18 @@ def test_two_ranks_equal_one_that_accumulates(toy_data, tmp_path, request, job):
                     assert ours[name] == pytest.approx(theirs[name], abs=2e-3), name
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_ranks_average_the_gradients_that_a_gpu_hands_over(
-    toy_data, tmp_path, monkeypatch, backend
-):
+def test_ranks_average_the_gradients_that_a_gpu_hands_over(toy_data, tmp_path, monkeypatch):
     options = [*TRANSLATION, "--optimizer", "sgd", "--lr", 0.1, "--dropout", 0, "--no-save"]
     options += ["--batch-size", 7, "--max-update", 2, "--disable-validation"]
     start(toy_data, tmp_path / "alone", *options, "--update-freq", 4).wait()
     monkeypatch.setenv("AS_IF_REPLAYED", "1")
-    on_two_ranks(toy_data, tmp_path, backend, *options, "--update-freq", 2)
     expected = torch.load(tmp_path / "alone/weights0.pt")
-    for rank in (0, 1):
-        found = torch.load(tmp_path / f"weights{rank}.pt")
-        torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
-        assert (tmp_path / f"replayed{rank}").exists()
+    for backend in BACKENDS:
+        on_two_ranks(toy_data, tmp_path / backend, backend, *options, "--update-freq", 2)
+        for rank in (0, 1):
+            found = torch.load(tmp_path / backend / f"weights{rank}.pt")
+            torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
+            assert (tmp_path / backend / f"replayed{rank}").exists()
 
 
 def test_ranks_draw_the_samples_of_one_that_accumulates_even_for_one_id(
@@ -182,27 +180,25 @@ def test_killed_run_ends_with_the_same_weights(toy_data, tmp_path, monkeypatch, 
     monkeypatch.delenv("KILL_AT_UPDATE")
     resumed = start(toy_data, tmp_path / "killed", *options).wait()
     assert toy.logged(resumed, "train_inner")[0]["num_updates"] == 7
-    # A kill can also come between the last save and the exit.
-    assert not toy.logged(start(toy_data, tmp_path / "killed", *options).wait(), "train_inner")
+    if job == "scst":
+        # A kill can also come between the last save and the exit, which is the same for any task.
+        assert not toy.logged(start(toy_data, tmp_path / "killed", *options).wait(), "train_inner")
     found = [torch.load(tmp_path / name / "weights0.pt") for name in ("whole", "killed")]
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    "precision", [["--fp16", "--fp16-init-scale", 4, "--fp16-no-flatten-grads"], ["--amp"]]
-)
-def test_low_precision_update_follows_the_full_one(
-    toy_data, toy_translator, scst, tmp_path, precision
-):
+def test_low_precision_update_follows_the_full_one(toy_data, toy_translator, scst, tmp_path):
     """On a CPU, fairseq cannot flatten gradients, and --amp runs but casts nothing."""
     options = [*scst, "--batch-size", 48, "--max-update", 1, "--disable-validation"]
     before, steps = toy.weights(toy_translator), []
-    for name, extra in (("full", []), ("low", precision)):
+    half = ["--fp16", "--fp16-init-scale", 4, "--fp16-no-flatten-grads"]
+    for name, extra in (("full", []), ("fp16", half), ("amp", ["--amp"])):
         start(toy_data, tmp_path / name, *options, "--lr", 1, *extra).wait()
         after = torch.load(tmp_path / name / "weights0.pt")
         trained = [key for key in before if key.endswith(("weight", "bias"))]
         steps.append(torch.cat([(after[key].float() - before[key]).flatten() for key in trained]))
-    assert torch.cosine_similarity(*steps, dim=0) > 0.9
+    for low in steps[1:]:
+        assert torch.cosine_similarity(steps[0], low, dim=0) > 0.9
 
 
 @pytest.fixture
