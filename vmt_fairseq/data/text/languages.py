@@ -65,7 +65,8 @@ def is_unspaced(lang: str) -> bool:
 def has_unspaced_script(lines: Sequence[str]) -> bool:
     """Whether a text has more characters of scripts without spaces than words of other scripts."""
     sample = " ".join(lines[:: 1 + len(lines) // _SAMPLE_LINES])
-    return len(_UNSPACED.findall(sample)) > len(_SPACED_WORD.findall(sample))
+    unspaced = len(_UNSPACED.findall(sample))
+    return unspaced > 0 and unspaced > len(_SPACED_WORD.findall(sample))
 
 
 def join_parts(parts: Sequence[str]) -> str:
