@@ -5,6 +5,7 @@
 FOLDER holds `model.pt` with its dictionaries and SentencePiece models. All run on the CPU with a
 beam of 5. `command` is a whole process, start-up included, and `loaded` is one call in a running
 program. Each figure is the best of the turns. CTranslate2 alone gets its best of three batch sizes.
+Let Python cache its bytecode, as it does by default, or each command compiles this package anew.
 """
 
 import argparse

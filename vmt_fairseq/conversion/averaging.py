@@ -34,14 +34,16 @@ def average(paths: Sequence[Path], out: Path, *, overwrite: bool = False) -> Non
     with new_output(out, overwrite=overwrite, inputs=paths) as scratch:
         base = TranslatorCheckpoint(paths[-1])
         sums = {key: weight.to(torch.float64, copy=True) for key, weight in base.weights.items()}
-        # A stock checkpoint may have neither languages nor fingerprints. The first one that has
-        # them speaks for the rest.
-        named = marked = base
+        # A stock checkpoint may have neither languages nor fingerprints. All are compared with the
+        # first one that has them.
+        named = fingerprinted = base
         for path in tqdm(paths[:-1], unit=" checkpoints", leave=False, disable=None):
             other = TranslatorCheckpoint(path)
-            _check_same_data(other, named, marked)
+            _check_same_data(other, named, fingerprinted)
             named = other if all(other.langs) and not all(named.langs) else named
-            marked = other if other.fingerprints and not marked.fingerprints else marked
+            fingerprinted = (
+                other if other.fingerprints and not fingerprinted.fingerprints else fingerprinted
+            )
             _check_same_architecture(other, base)
             _check_related(other, base)
             for key, weight in other.weights.items():
@@ -55,7 +57,7 @@ def average(paths: Sequence[Path], out: Path, *, overwrite: bool = False) -> Non
         state = {
             "cfg": {**base.config, "task": named.config["task"]},
             "model": weights,
-            "task_state": marked.state.get("task_state", {}),
+            "task_state": fingerprinted.state.get("task_state", {}),
         }
         save_checkpoint(scratch, state, base.history)
 
@@ -63,7 +65,7 @@ def average(paths: Sequence[Path], out: Path, *, overwrite: bool = False) -> Non
 def _tie_equal(weights: dict[str, torch.Tensor]) -> None:
     """Make equal weights one tensor, which is then stored once.
 
-    Shared memory would not show all tied weights: a training on a GPU saves a copy for each name.
+    It compares values, since a training on a GPU saves a separate copy of each tied weight.
     """
     distinct: dict[object, list[torch.Tensor]] = defaultdict(list)
     for key, weight in weights.items():
@@ -74,14 +76,16 @@ def _tie_equal(weights: dict[str, torch.Tensor]) -> None:
 
 
 def _check_same_data(
-    other: TranslatorCheckpoint, named: TranslatorCheckpoint, marked: TranslatorCheckpoint
+    other: TranslatorCheckpoint, named: TranslatorCheckpoint, fingerprinted: TranslatorCheckpoint
 ) -> None:
     if not other.may_translate(named.langs):
         raise InputError(f"{other.path} and {named.path} translate between different languages.")
-    ours, theirs = other.fingerprints, marked.fingerprints
-    if (ours and theirs and ours != theirs) or other.dictionary_sizes != marked.dictionary_sizes:
+    ours, theirs = other.fingerprints, fingerprinted.fingerprints
+    if (
+        ours and theirs and ours != theirs
+    ) or other.dictionary_sizes != fingerprinted.dictionary_sizes:
         raise InputError(
-            f"{other.path} and {marked.path} were trained with different dictionaries, "
+            f"{other.path} and {fingerprinted.path} were trained with different dictionaries, "
             "so their mean would give nonsense."
         )
 

@@ -98,7 +98,7 @@ def export(
 
 
 def _manifest(data: PreparedData, loaded: Ensemble) -> Manifest:
-    """The data's, in the model's direction and without splits."""
+    """The data's manifest, in the model's direction and without splits."""
     source, target = loaded.direction
     manifest = dataclasses.replace(data.manifest, source_lang=source, target_lang=target, splits={})
     if loaded.direction == data.langs:
@@ -170,7 +170,7 @@ def write_export(
 
 
 def _write_source_subwords(folder: Path, source: Vocabulary) -> dict[str, str] | None:
-    """A copy under the name that fairseq's `from_pretrained` looks for, and its `cfg.bpe`."""
+    """Copy the subwords to the name that `from_pretrained` looks for, and return `cfg.bpe`."""
     if isinstance(source.subwords, Subwords):
         (folder / "sentencepiece.bpe.model").write_bytes(source.subwords.model_bytes)
         return {"_name": "sentencepiece", "sentencepiece_model": "sentencepiece.bpe.model"}
@@ -183,7 +183,7 @@ def _write_source_subwords(folder: Path, source: Vocabulary) -> dict[str, str] |
 
 
 def _model_settings(checkpoint: TranslatorCheckpoint) -> dict[str, Any]:
-    """The model's own settings. Its Namespace holds every option of the training, paths too."""
+    """The model's settings, without the paths and training options that are saved with them."""
     arch = checkpoint.arch
     complete = Namespace(**checkpoint.settings)
     fill_in_defaults = models.ARCH_CONFIG_REGISTRY[arch]

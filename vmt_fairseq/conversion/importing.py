@@ -90,7 +90,8 @@ def _read_config(folder: Path) -> Any:
     config = CONFIG_MAPPING[saved["model_type"]].from_dict(saved)
     usual = {"tie_word_embeddings": True, "decoder_start_token_id": 2, "pad_token_id": 1}
     odd = [key for key, value in usual.items() if getattr(config, key) != value]
-    odd += ["activation_function"] * (config.activation_function not in ("relu", "gelu"))
+    if config.activation_function not in ("relu", "gelu"):
+        odd.append("activation_function")
     if odd:
         raise InputError(
             f"its {odd[0]} is {getattr(config, odd[0])!r}, unlike any released model's."
