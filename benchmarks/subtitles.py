@@ -25,6 +25,8 @@ from vmt_fairseq.subtitles.pairing import MIN_SHARE_PAIRED, pair_cues
 
 #: The share of the sentences that each language's subtitler leaves out.
 OMITTED = 0.03
+#: Without punctuation, a pair is a whole passage between two pauses.
+MOST_LINES_IN_A_PAIR = 30
 #: How the target's times differ from the source's, given the middle of the film.
 TIMINGS = {
     "in step": lambda time, middle: time,
@@ -128,12 +130,13 @@ def pairing_scores(source, target, kept, folder):
     if pairing.share < MIN_SHARE_PAIRED:
         return None
 
-    def key(texts):
-        return re.sub(r"\W", "", "".join(texts).lower())
+    def key(text):
+        return re.sub(r"\W", "", text.lower())
 
-    common = [pair for pair in zip(*kept, strict=True) if all(pair)]
-    runs = (common[at : at + size] for size in range(1, 9) for at in range(len(common) - size + 1))
-    right = {tuple(map(key, zip(*run, strict=True))): len(run) for run in runs}
+    common = [tuple(map(key, pair)) for pair in zip(*kept, strict=True) if all(pair)]
+    sizes = range(1, MOST_LINES_IN_A_PAIR + 1)
+    runs = (common[at : at + size] for size in sizes for at in range(len(common) - size + 1))
+    right = {tuple(map("".join, zip(*run, strict=True))): len(run) for run in runs}
     counts = [right.get((key(left.text), key(other.text)), 0) for left, other in pairing.pairs]
     return counts.count(0) / len(counts), sum(counts) / len(common)
 
@@ -152,8 +155,10 @@ def measure_pairing(args, sources, targets, folder):
             report(f"  {name}", source, changed, kept)
         loose = two_films(sources, targets, args.seed, dense=dense, spread_ms=300)
         report("  times twice as loose", *loose)
-        bare = ([*map(without_punctuation, lines)] for lines in (sources, targets))
-        report("  no punctuation or capitals", *two_films(*bare, args.seed, dense=dense))
+        bare = [[*map(without_punctuation, lines)] for lines in (sources, targets)]
+        one_bare = two_films(sources, bare[1], args.seed, dense=dense)
+        report("  no punctuation or capitals in the target", *one_bare)
+        report("  no punctuation or capitals in either", *two_films(*bare, args.seed, dense=dense))
         other = two_films(sources[::-1], targets[::-1], args.seed + 1, dense=dense)[1]
         report("  another film", source, other, kept)
 

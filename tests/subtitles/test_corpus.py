@@ -21,7 +21,7 @@ def test_whole_videos_are_held_out_and_those_out_of_step_are_named(films, monkey
     monkeypatch.chdir(films)
     options = "-s en -t de --valid b.1.mp4 --test other=c --encoding cp1252 --out data"
     assert main(f"prepare subtitles . {options}".split()) == 0
-    assert "late.en.srt and late.ger.srt are out of step" in caplog.text
+    assert "late.en.srt and late.ger.srt are left out" in caplog.text
     data = PreparedData(films / "data")
     assert {name: (data.text(name, "en"), data.ids(name)) for name in data.manifest.splits} == {
         "train": (["film a"], ["a_1250ms_2500ms"]),

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from benchmarks import films
-from benchmarks.subtitles import TIMINGS, pairing_scores, two_films
+from benchmarks.subtitles import TIMINGS, pairing_scores, two_films, without_punctuation
 from tests.subtitles.helpers import cue
 from vmt_fairseq.subtitles.pairing import pair_cues
 
@@ -102,19 +102,35 @@ def test_bilingual_cues_lose_the_other_files_lines(side):
     assert paired(" ").pairs == []
 
 
-def test_captions_without_punctuation_that_are_cut_elsewhere_pair_by_time():
-    def captions(word, seed, sizes):
-        choose, cuts = random.Random(seed), [100]
-        while cuts[-1] < 400:
-            cuts.append(min(cuts[-1] + choose.randint(*sizes), 400))
+@pytest.mark.parametrize(("bare_sides", "least_kept"), [((0,), 0.85), ((1,), 0.85), ((0, 1), 0.7)])
+def test_files_without_punctuation_give_right_pairs(tmp_path, bare_sides, least_kept):
+    sides = [[f"{line[:-1]}." for line in side] for side in dialogue(300, words=(4, 14))]
+    for side in bare_sides:
+        sides[side] = [*map(without_punctuation, sides[side])]
+    wrong, share_kept = pairing_scores(*two_films(*sides, seed=1), tmp_path)
+    assert wrong < 0.01 and share_kept >= least_kept
+
+
+def test_a_cue_without_punctuation_may_stay_longer_before_a_pause():
+    sides = dialogue(30)
+    rows = list(zip(sides[0], map(without_punctuation, sides[1]), strict=True))
+    source, target = (
+        [cue(4000 * n, 4000 * n + length, row[side]) for n, row in enumerate(rows)]
+        for side, length in enumerate((2000, 2900))
+    )
+    assert texts(pair_cues(source, target, LANGS)) == rows
+
+
+def test_captions_without_punctuation_or_pauses_are_cut_only_where_both_start_a_cue():
+    def captions(word, cuts):
         return [
             cue(400 * first, 400 * stop, " ".join(f"{word}{n}" for n in range(first, stop)))
             for first, stop in pairwise(cuts)
         ]
 
-    source, target = captions("word", 0, (5, 9)), captions("mot", 1, (12, 17))
-    pairing = pair_cues(source, target, LANGS)
-    assert texts(pairing) == [(each.text.replace("mot", "word"), each.text) for each in target]
-    assert pairing.estimated == len(target)
+    source, target = captions("word", range(120, 361, 8)), captions("mot", range(120, 361, 15))
+    halves = (captions(word, (120, 240, 360)) for word in ("word", "mot"))
+    expected = [(left.text, right.text) for left, right in zip(*halves, strict=True)]
+    assert texts(pair_cues(source, target, LANGS)) == expected
     late = [replace(one, start_ms=one.start_ms + 3000, end_ms=one.end_ms + 3000) for one in target]
     assert pair_cues(source, late, LANGS).pairs == []

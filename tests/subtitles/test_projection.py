@@ -16,6 +16,9 @@ TRANSLATIONS = {
     "I saw Anna there.": "Dort habe ich Anna gesehen.",
     "Oh, come on.": "Los!",
     "If it rains all day, we stay at home.": "Wenn es regnet, bleiben wir daheim.",
+    "1984": "1944 19",
+    "Hm.": ".",
+    "Yes.": "- Ja.",
     "狗跑。": "A dog runs.",
     "猫睡。": "A cat sleeps.",
 }
@@ -45,6 +48,11 @@ def translated(*markups):
         ("[barking]\nA dog runs--", "[Bellen]\nEin Hund rennt--"),
         ("<i>♪\n♪</i>", "<i>♪\n♪</i>"),
         ("...", "..."),
+        ("<i>1984</i>", "<i>1984</i>"),
+        ("- Yes.\n- A dog runs.", "- Ja.\n- Ein Hund rennt."),
+        ("A dog [barking] runs.", "Ein Hund [Bellen] rennt."),
+        (r"{\an8\i1}Yes.{\i0} A dog runs.", r"{\an8}{\i1}Ja.{\i0} Ein Hund rennt."),
+        (r"{\c&HFF&}Yes.{\c} A dog runs.", r"{\c&HFF&}Ja.{\c} Ein Hund rennt."),
         ("狗跑。猫睡。", "A dog runs. A cat sleeps."),
     ],
 )
@@ -56,6 +64,11 @@ def test_a_sentence_is_shared_out_at_a_clause_with_each_cues_own_marks():
     found = translated("<i>If it rains all day,</i>", "we stay at home.")
     assert found == ["<i>Wenn es regnet,</i>", "bleiben wir daheim."]
     assert translated("A dog...", "...runs.") == ["Ein Hund...", "...rennt."]
+
+
+def test_a_cue_that_gets_no_words_keeps_its_source_and_is_named(caplog):
+    assert translated("Yes.", "Hm.") == ["Ja.", "Hm."]
+    assert caplog.messages[0].endswith("keep their source text: 2")
 
 
 def test_too_short_a_translation_stays_on_the_screen():

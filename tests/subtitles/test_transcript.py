@@ -21,6 +21,15 @@ def sentences(*markups, **options):
         (["<v Ann>We should", "<v Ann>go home."], ["We should go home."]),
         (["♪ We are going ♪", "♪ home ♪", "♪ Oh yes. ♪"], ["We are going home", "Oh yes."]),
         (["Cats sleep", "on mats", "Dogs run"], ["Cats sleep on mats", "Dogs run"]),
+        (["No.", "I work for the", "FBI."], ["No.", "I work for the FBI."]),
+        (["A well-\nknown fact.", "In-\nand output."], ["A well-known fact.", "In- and output."]),
+        (["I went [laughs] to", "[sighs] town."], ["I went to town.", "laughs", "sighs"]),
+        (["Go.", "I was [bang] Run."], ["Go.", "I was", "bang", "Run."]),
+        (["McCOY: Go! KIRK: No.", "* Tür knallt *"], ["Go!", "No.", "Tür knallt"]),
+        (["Ann Lee: Hi.", "Bo: We should", "小明：go."], ["Hi.", "We should", "go."]),
+        (["Listen: we go.", "Yes."], ["Listen: we go.", "Yes."]),
+        (["-你去哪 -回家", "－好\n－走", "-谁？-我"], ["你去哪", "回家", "好", "走", "谁？", "我"]),
+        (["如果下雨，", "我们不去", "好"], ["如果下雨，我们不去", "好"]),
         (["狗在草地上", "跑。猫睡。"], ["狗在草地上跑。", "猫睡。"]),
     ],
 )
@@ -55,6 +64,16 @@ def test_a_sign_or_a_missing_stop_does_not_swallow_the_next_sentence(first):
 def test_captions_without_punctuation_or_capitals_are_taken_cue_by_cue():
     lines = ["a man rides a bike", "two dogs play", "I saw them"] * 2 + ["yes"]
     assert sentences(*lines) == lines
+
+
+def test_overlapping_cues_are_joined_only_where_most_cues_overlap():
+    def found(*lengths):
+        texts = zip(("Yes.", "We should", "go home.", "No."), lengths, strict=True)
+        cues = [cue(2000 * n, 2000 * n + length, text) for n, (text, length) in enumerate(texts)]
+        return [each.text for each in Transcript(cues, "en").sentences][1:-1]
+
+    assert found(2000, 4000, 2000, 2000) == ["We should", "go home."]
+    assert found(4000, 4000, 4000, 4000) == ["We should go home."]
 
 
 def test_an_endless_sentence_is_cut_after_a_clause():

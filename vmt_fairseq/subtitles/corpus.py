@@ -39,8 +39,9 @@ def read_subtitle_corpus(
         pairing = pair_cues(source, target, langs)
         if pairing.share < MIN_SHARE_PAIRED:
             logger.warning(
-                f"{paths[0]} and {paths[1]} are out of step, or one repeats the other's text, "
-                f"and are left out: only {pairing.share:.0%} of the text pairs up"
+                f"{paths[0]} and {paths[1]} are left out: only {pairing.share:.0%} of the text "
+                "pairs up. They are out of step, or one repeats the other's text, or they lack "
+                "both punctuation and shared pauses"
             )
             continue
         _log_pairing(video, paths, pairing)
@@ -67,11 +68,6 @@ def _log_pairing(video: str, paths: Sequence[Path], pairing: Pairing) -> None:
         logger.warning(
             f"{paths[1]} is corrected for {rate}an offset of {shifts}. The clips' ids have the "
             f"times of {paths[0]}, so that file must fit the video"
-        )
-    if pairing.estimated:
-        logger.warning(
-            f"{paths[0]} and {paths[1]} are cut at different places and lack punctuation, so "
-            f"{pairing.estimated:,} pairs are cut by time, and may have words of their neighbours"
         )
 
 

@@ -97,7 +97,7 @@ def _cue(caption: Caption, place: str) -> Cue:
 
 
 def _converted(cue: Cue, *, to_webvtt: bool) -> Cue:
-    """Of its position, the other format can be told that a cue stands at the top."""
+    """The cue for the other format. Of all positions, only that at the top is carried over."""
     plain = Cue(cue.start_ms, cue.end_ms, for_other_format(cue.content))
     if not cue.is_at_top:
         return plain

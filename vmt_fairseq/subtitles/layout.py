@@ -27,7 +27,7 @@ _BREAK = regex.compile(
     """,
     regex.VERBOSE,
 )
-#: What a break costs, by the text before it, in characters away from the ideal place.
+#: The cost of a break, by the text before it. Each character away from the ideal place adds 1.
 _BREAK_COSTS = (
     (regex.compile(r"(?r)(?<!(?:^| )\p{Lu}\p{L}?)[\p{STerm}…\]][\p{Pe}\p{Pf}\"“]* ?\Z"), -12),
     (regex.compile(r"(?r)[\p{Term}--.] ?\Z", regex.V1), -8),
@@ -78,7 +78,7 @@ def wrapped(content: StyledText) -> StyledText:
 
 
 def width(text: str) -> int:
-    """The room that a line takes on the screen, in Latin letters."""
+    """A line's width on the screen, counted in Latin letters."""
     if text.isascii():
         return len(text)
     visible = (each for each in text if unicodedata.category(each) not in ("Mn", "Cf"))
@@ -96,7 +96,7 @@ def is_too_fast(cue: Cue) -> bool:
 
 
 def warn_of_unreadable(cues: Sequence[Cue]) -> None:
-    """All such cues are named, since a subtitler must visit each."""
+    """Name every cue that is too long or too fast, since a subtitler must mend each one."""
     faults = {
         f"too long, at over {MAX_LINES} lines of {MAX_LINE_WIDTH} characters": [
             is_too_long(cue.content) for cue in cues

@@ -20,14 +20,19 @@ _MARKUP = re.compile(
         <r[tp](?:\.[^<>]*)?>[^<]*(?:</r[tp]>)? | </?(?:ruby|rb)> | <(?:\d+:)+\d+\.\d+> )
     | (?P<opening>
         <(?:[ibusc]|em|strong)(?:\.[^\s<>]*)?> | <\ ?i\ ?> | <(?:v|lang|font|span)(?:[.\ ][^<>]*)?>
-        | \{\\[ibus]1\} | \{[ibu]\} )
+        | \{\\[ibus]1\} | \{[ibu]\} | \{\\1?c&H[\da-f]+&?\} )
     | (?P<closing>
         <\ ?/\ ?(?:[ibuscv]|em|strong|lang|font|span)(?:\.[^\s<>]*)?\ ?>
-        | \{\\[ibus]0\} | \{/[ibu]\} )
+        | \{\\[ibus]0\} | \{/[ibu]\} | \{\\1?c\} )
     | (?P<override> \{\\[^{}]*\} )
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+#: One pair of braces with several codes, of which one is a style, as in `{\an8\i1}`.
+_SEVERAL_CODES = re.compile(
+    r"\{(?=[^{}]*\\(?:[ibus][01][\\}]|1?c[&\\}]))(?:\\[^\\{}()]+(?:\([^\\{}()]*\))?){2,}\}"
+)
+_STRAY_SPACE = re.compile(r"[^\S \n]|\s\s|\A\s|\s\Z")
 # html.unescape alone would read the `&not` of `Tips&notes` as an entity.
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][\da-fA-F]{1,6}|[A-Za-z]\w*);")
 _DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
@@ -50,8 +55,11 @@ class StyledText:
     @classmethod
     def join(cls, parts: Iterable["StyledText"], separator: str = "") -> "StyledText":
         """Empty parts are left out."""
+        filled = [part for part in parts if part.text]
+        if len(filled) == 1:
+            return filled[0]
         between = cls.of(separator)
-        joined = [each for part in parts if part.text for each in (between, part)][1:]
+        joined = [each for part in filled for each in (between, part)][1:]
         styles = chain.from_iterable(part.styles for part in joined)
         return cls("".join(part.text for part in joined), tuple(styles))
 
@@ -85,6 +93,7 @@ def parse_markup(markup: str) -> tuple[StyledText, str]:
     parts: list[StyledText] = []
     style: Style = ()
     overrides, end = "", 0
+    markup = _SEVERAL_CODES.sub(lambda found: found[0].replace("\\", "}{\\")[2:], markup)
     for found in _MARKUP.finditer(markup):
         parts.append(StyledText.of(_decoded(markup[end : found.start()]), style))
         tag, end = found[0], found.end()
@@ -102,13 +111,15 @@ def parse_markup(markup: str) -> tuple[StyledText, str]:
                 parts.append(StyledText.of("\n" if has_words(line) else ""))
             style = (*style, tag)
     parts.append(StyledText.of(_decoded(markup[end:]), style))
-    lines = StyledText.join(parts).lines
-    tidy = (StyledText.join(line.find_all(r"\S+(?: \S+)*"), " ") for line in lines)
-    return StyledText.join(tidy, "\n"), overrides
+    content = StyledText.join(parts)
+    if _STRAY_SPACE.search(content.text):
+        tidy = (StyledText.join(line.find_all(r"\S+(?: \S+)*"), " ") for line in content.lines)
+        content = StyledText.join(tidy, "\n")
+    return content, overrides
 
 
 def write_markup(content: StyledText, *, webvtt: bool) -> str:
-    """The text with its tags, which hug the words that they cover."""
+    """The text with its tags. A space at the edge of a style stays outside the tag."""
     written, space = [], ""
     style: Style = ()
     for wanted, characters in groupby(
@@ -167,6 +178,8 @@ def _closed(style: Style, name: str) -> Style:
 
 
 def _closing_tag(tag: str) -> str:
+    if tag.startswith("{") and _name(tag) == "c":
+        return r"{\c}"
     if tag.startswith("{"):
         return tag.replace("1", "0") if "\\" in tag else tag.replace("{", "{/")
     return f"</{_name(tag)}>"

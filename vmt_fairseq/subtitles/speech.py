@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import regex
 
+from vmt_fairseq.data.text.languages import KANA_AND_HAN
 from vmt_fairseq.data.text.sentences import has_words
 from vmt_fairseq.subtitles.cues import Cue
 from vmt_fairseq.subtitles.markup import StyledText
@@ -13,17 +14,35 @@ from vmt_fairseq.subtitles.markup import StyledText
 _MARK = regex.compile(
     r"""
     (?(DEFINE)
-        (?P<dash_mark> (?: ^ | (?<=[\p{STerm}…]["”»]?\ ) ) [-‐–—](?![-–—]) \ ? )
-        (?P<name> \p{Lu}[\p{Lu}\d.'’-]+ (?:\ \#?[\p{Lu}\d.'’-]+){0,2} (?:\ ?\([^()\n]*\))? )
+        (?P<after_sentence> (?<=[\p{STerm}…]["”»]?\ | [。？！]) )
+        # Chinese subtitles put both speakers on one line, and have no stop between them.
+        (?P<after_first_speaker> (?<=^[-‐–—－].*[\p{Han}\p{Hiragana}\p{Katakana}]\ ) )
+        (?P<dash_mark>
+            (?= [-‐–—－] (?![-–—－]) )
+            (?: ^ | (?&after_sentence) | (?&after_first_speaker) ) . \ ? )
+        (?P<name>
+            (?:Ma?c)?\p{Lu}[\p{Lu}\d.'’-]+ (?:\ \#?[\p{Lu}\d.'’-]+){0,2} (?:\ ?\([^()\n]*\))? )
     )
-      (?P<speaker> (?: (?&dash_mark) | >>+\ ? | ^ ) (?&name) [:：](?![\d/]) | (?<!\S)>>+ )
+      (?P<speaker>
+        (?: (?&dash_mark) | >>+\ ? | ^ | (?&after_sentence) ) (?&name) [:：](?![\d/]) | (?<!\S)>>+ )
     | (?P<dash> (?&dash_mark) )
-    | (?P<music> [♩♪♫♬🎵🎶]+ | ^\#(?!\S) | (?<!\S)\#$ )
+    | (?P<music> [♩♪♫♬🎵🎶¶]+ | ^\#(?!\S) | (?<!\S)\#$ )
     | [\[【] (?P<sound> [^\[\]【】]* ) [\]】] :?
     | (?<=^(?:[-‐–—]\ ?)? | \p{STerm}\ ) [(（] (?P<sound> [^()（）]* ) [)）] :?
+    | (?<=^(?:[-‐–—]\ ?)?) \* (?P<sound> [^*]+ ) \*$
     """,
     regex.VERBOSE | regex.MULTILINE,
 )
+#: Text of only these characters has no mark, and need not go through the slow pattern above.
+_ONLY_WORDS = regex.compile(r"(?:[\w\s.,?!'’\"，。？！]++|(?<=\w)-(?=\w))*+")
+#: A label that is not in capitals, as in `Jane Doe:` or `小明：`. It could also be `Listen:`.
+_POSSIBLE_LABEL = regex.compile(
+    rf"^(?:\p{{Lu}}[\w.'’-]*(?: [\p{{Lu}}\d][\w.'’-]*){{0,3}}|[{KANA_AND_HAN}]{{1,5}})"
+    r"(?::(?!\S)|：)",
+    regex.MULTILINE,
+)
+#: These count as labels if a file begins so many of its cues with one, as a meeting's does.
+_MIN_LABELS, _MIN_SHARE_LABELLED = 3, 1 / 5
 # Dots or dashes at either end say that the speech breaks off, or goes on in another cue.
 _EDGES = regex.compile(
     r"\s*(?P<before>(?:\.{2,}|…+|-{2,}|[–—])\s*)?(?P<words>.*?)"
@@ -54,9 +73,11 @@ def find_speech(cues: Sequence[Cue]) -> list[Speech]:
     """All that there is to translate, in the order in which it is shown."""
     found = []
     marks: set[str] = set()
+    labelled = sum(_POSSIBLE_LABEL.match(cue.content.text) is not None for cue in cues)
+    has_labels = labelled >= max(_MIN_LABELS, _MIN_SHARE_LABELLED * len(cues))
     for index in sorted(range(len(cues)), key=lambda index: cues[index].start_ms):
         text = cues[index].content.text
-        for kind, start, end in _stretches(cues[index].content):
+        for kind, start, end in _stretches(cues[index].content, has_labels):
             if kind in ("words", "sound") and has_words(text[start:end]):
                 edges = _EDGES.fullmatch(text, start, end)
                 before, after = edges["before"] or "", edges["after"] or ""
@@ -69,24 +90,33 @@ def find_speech(cues: Sequence[Cue]) -> list[Speech]:
     return found
 
 
-def _stretches(content: StyledText) -> Iterator[tuple[str, int, int]]:
+def _stretches(content: StyledText, has_labels: bool) -> Iterator[tuple[str, int, int]]:
     """The kind, start and end of each mark, and of the words between the marks."""
     marks: list[tuple[int, int, str, tuple[int, int]]] = []
-    for found in _MARK.finditer(content.text):
+    for found in () if _ONLY_WORDS.fullmatch(content.text) else _MARK.finditer(content.text):
         kind = next(
             kind for kind in ("speaker", "dash", "music", "sound") if found[kind] is not None
         )
         marks.append((found.start(), found.end(), kind, found.span(kind)))
-    line_breaks = (found.start() for found in regex.finditer("\n", content.text))
-    for place, (above, below) in zip(line_breaks, pairwise(content.lines), strict=True):
-        if above.speaker != below.speaker and not any(mark[0] <= place < mark[1] for mark in marks):
-            marks.append((place, place, "speaker", (place, place)))
+    labels = [found.span() for found in _POSSIBLE_LABEL.finditer(content.text) if has_labels]
+    for start, end in [*labels, *((place, place) for place in _changes_of_voice(content))]:
+        if not any(mark[0] <= start < mark[1] for mark in marks):
+            marks.append((start, end, "speaker", (start, end)))
     done = 0
     for start, end, kind, inside in sorted(marks):
         yield "words", done, start
         yield kind, inside[0], inside[1]
         done = end
     yield "words", done, len(content.text)
+
+
+def _changes_of_voice(content: StyledText) -> list[int]:
+    """The indices of the line breaks after which the voice or the colour is another."""
+    if not any(content.styles):
+        return []
+    line_breaks = (found.start() for found in regex.finditer("\n", content.text))
+    places = zip(line_breaks, pairwise(content.lines), strict=True)
+    return [place for place, (above, below) in places if above.speaker != below.speaker]
 
 
 def without_rolling_repeats(cues: Sequence[Cue]) -> list[Cue]:

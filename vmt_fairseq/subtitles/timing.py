@@ -18,10 +18,13 @@ _FRAME_RATES = (24000 / 1001, 24, 25)
 _SPEEDS = (1.0, *(first / second for first, second in permutations(_FRAME_RATES, 2)))
 #: Times that are further apart, and lengths whose logarithms are, are no evidence at all.
 _TIME_TOLERANCE_MS, _LENGTH_TOLERANCE = 600, 0.4
-#: A sentence gives evidence of 3 at most. These are what a correction must gain to be believed.
+#: A sentence scores up to 1 each for its start, its end and its length. An offset, another frame
+#: rate or a change of offset is accepted only if it raises the total by more than its cost.
 _COST_OF_OFFSET, _COST_OF_SPEED, _COST_OF_CUT = 1.0, 3.0, 15.0
 #: Fewer sentences could agree by chance at one of the many offsets.
 MIN_SENTENCES = 20
+#: The frame rate is found from a sample of the film, of at most this size.
+_SENTENCES_FOR_SPEED = 300
 
 
 class Span(NamedTuple):
@@ -54,13 +57,13 @@ def find_stretches(source: Sequence[Span], target: Sequence[Span]) -> list[Stret
     """The corrections that suit the source best. Unrelated files get some too, so check them."""
     evidence = _Evidence(source, target)
     if min(len(source), len(target)) < MIN_SENTENCES:
-        # That another offset fits better is too little to correct by, but enough to distrust.
+        # So few sentences cannot prove an offset. If one fits better than none, nothing is paired.
         is_in_step = not any(each.is_correction for each in _best_path(source, evidence, 1.0))
         return [Stretch(range(len(source)))] if is_in_step else []
 
     def peak(speed: float) -> float:
         total = np.zeros(len(_OFFSETS_MS), np.float32)
-        for span in source:
+        for span in source[:: 1 + len(source) // _SENTENCES_FOR_SPEED]:
             total += evidence.of_times(span, speed)
         return float(total.max()) - (0 if speed == 1 else _COST_OF_SPEED)
 
@@ -68,7 +71,7 @@ def find_stretches(source: Sequence[Span], target: Sequence[Span]) -> list[Stret
 
 
 def typical_log_ratio(source: Sequence[Span], target: Sequence[Span]) -> float:
-    """How much longer the target's language is. Text per second holds where a file has gaps."""
+    """The log of how much longer the target's text is, per second, so that gaps do not matter."""
 
     def pace(spans: Sequence[Span]) -> float:
         return float(np.median([len(text) / max(end - start, 1) for start, end, text in spans]))

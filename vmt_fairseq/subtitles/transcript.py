@@ -1,8 +1,10 @@
 """The sentences that a file's cues hold, each with its time and its places in the cues."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import regex
@@ -17,13 +19,17 @@ from vmt_fairseq.subtitles.speech import Speech, find_speech, without_rolling_re
 MAX_PAUSE_MS = 2000
 #: Cues that are shown together for longer belong to different speakers.
 _MAX_OVERLAP_MS = 500
+#: That does not hold if this share of the cues overlap, as in automatic captions saved as SRT.
+_MIN_SHARE_OVERLAPPING = 2 / 3
 #: Cues are not joined into a longer sentence, of which a model would translate only the start.
 MAX_SENTENCE_LENGTH = 250
 #: A file uses full stops, or capitals, if this share of its speech has one, or starts with one.
 _MIN_SHARE_WITH_STOP, _MIN_SHARE_WITH_CAPITAL = 1 / 5, 1 / 3
-_FULL_STOP = regex.compile(r"(?![?!？！؟])\p{STerm}(?!\d)")
-_INNER_WORD = regex.compile(r"(?<=[\w,]\s)\w+")
+_FULL_STOP = regex.compile(r"[\p{STerm}--[?!？！؟]](?!\d)", regex.V1)
+_INNER_WORD = re.compile(r"(?<=[\w,]\s)\w+")
 _CLAUSE_END = regex.compile(r"\p{Term}\W*$")
+#: A word that is broken over two lines, unlike `Ein-` before `und Ausgang`.
+_BREAK_AFTER_HYPHEN = regex.compile(r"\n(?<=\p{L}-\n)(?!(?:and|or|und|oder)\b)")
 
 
 @dataclass(frozen=True)
@@ -32,22 +38,23 @@ class Piece:
 
     speech: Speech
     content: StyledText
-    #: Pieces share their cue's time by their lengths.
+    #: A cue's time is divided among its pieces in proportion to their lengths.
     start_ms: int
     end_ms: int
     #: The dots or the dash with which it breaks off.
     trailing: str
 
-    @property
+    @cached_property
     def text(self) -> str:
-        return join_parts(self.content.text.split("\n"))
+        text = self.content.text
+        return join_parts(_BREAK_AFTER_HYPHEN.sub("", text).split("\n")) if "\n" in text else text
 
 
 @dataclass(frozen=True)
 class Sentence:
     pieces: tuple[Piece, ...]
 
-    @property
+    @cached_property
     def text(self) -> str:
         return join_parts([piece.text for piece in self.pieces])
 
@@ -61,7 +68,7 @@ class Sentence:
 
 
 class Transcript:
-    """With `keep_cues`, each speaker's words in a cue are one sentence, whatever they hold."""
+    """The `sentences` of some cues. With `keep_cues`, each speaker's part of a cue is one."""
 
     def __init__(self, cues: Sequence[Cue], lang: str, *, keep_cues: bool = False) -> None:
         self.cues, self._lang = without_rolling_repeats(cues), lang
@@ -75,12 +82,21 @@ class Transcript:
         self._has_capitals = capitals >= _MIN_SHARE_WITH_CAPITAL * len(spoken)
         self._inner_words = Counter(word for text in spoken for word in _INNER_WORD.findall(text))
 
+        overlaps = [old.end_ms - new.start_ms > _MAX_OVERLAP_MS for old, new in pairwise(self.cues)]
+        self._cues_overlap = sum(overlaps) > max(_MIN_SHARE_OVERLAPPING * len(overlaps), 2)
+
         runs: list[list[Piece]] = []
+        spoken_run: list[Piece] = []
         for piece in self._pieces(speech, cut=not keep_cues):
-            if keep_cues or not runs or not self._goes_on(runs[-1][-1], piece):
-                runs.append([])
-            runs[-1].append(piece)
-        #: In the order in which they are shown.
+            if piece.speech.is_sound:
+                runs.append([piece])
+                # A sentence goes on after a sound only if it is still the same speaker's.
+                spoken_run = [] if piece.speech.marks & {"speaker", "dash"} else spoken_run
+            elif spoken_run and not keep_cues and self._goes_on(spoken_run[-1], piece):
+                spoken_run.append(piece)
+            else:
+                runs.append(spoken_run := [piece])
+        #: In the order in which they begin.
         self.sentences = [sentence for run in runs for sentence in _short_enough(run)]
 
     def _content(self, speech: Speech) -> StyledText:
@@ -108,15 +124,18 @@ class Transcript:
         """Whether `piece` continues the sentence of the piece before it."""
         speech = piece.speech
         old, new = self.cues[last.speech.cue], self.cues[speech.cue]
-        if (
-            last.speech.cue == speech.cue
-            or not -_MAX_OVERLAP_MS <= new.start_ms - old.end_ms <= MAX_PAUSE_MS
-            or speech.marks & {"speaker", "sound"}
-            or speech.is_sound
-            or last.content.speaker != piece.content.speaker
+        if last.speech.cue == speech.cue:
+            if last.speech is speech or speech.marks != {"sound"}:
+                return False
+        elif (
+            new.start_ms - old.end_ms > MAX_PAUSE_MS
+            or (old.end_ms - new.start_ms > _MAX_OVERLAP_MS and not self._cues_overlap)
+            or "speaker" in speech.marks
             # Where two speakers share a cue, the first has a dash even in the middle of a sentence.
             or ("dash" in speech.marks and self._turns[speech.cue] < 2)
         ):
+            return False
+        if last.content.speaker != piece.content.speaker:
             return False
         before, after = last.text, piece.text
         starts = sentence_starts(f"{before} {after}", self._lang)
@@ -124,18 +143,27 @@ class Transcript:
             return False
         if self._has_capitals and _first_letter(after).islower():
             return True
+        if "sound" in speech.marks:
+            return False
         if last.trailing or speech.before:
             return bool(speech.before) and "dash" not in speech.marks
         # Signs and lines of a song end without a stop, and subtitlers forget one now and then.
-        is_sign = before.isupper() != after.isupper() or old.is_at_top != new.is_at_top
-        if is_sign or speech.marks or not self.is_punctuated:
+        is_sign = before.isupper() != after.isupper() and _is_like_a_sign(before, after)
+        if is_sign or old.is_at_top != new.is_at_top or speech.marks:
             return False
+        if not self.is_punctuated:
+            return before.endswith((",", "，", "、"))
         return bool(_CLAUSE_END.search(before)) or not self._starts_like_a_sentence(after)
 
     def _starts_like_a_sentence(self, text: str) -> bool:
-        """Whether its first word has a capital that the file seldom gives it, unlike a name."""
-        word = next(iter(regex.findall(r"\w+", text)), "")
+        """Whether the file mostly has its first word in lower case, which a name would not be."""
+        word = next(iter(re.findall(r"\w+", text)), "")
         return self._inner_words[word.lower()] > self._inner_words[word]
+
+
+def _is_like_a_sign(*texts: str) -> bool:
+    """Whether one of the texts is in capitals and has no punctuation at its end, unlike `FBI.`"""
+    return any(text.isupper() and not _CLAUSE_END.search(text) for text in texts)
 
 
 def _first_letter(text: str) -> str:
