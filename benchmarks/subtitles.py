@@ -26,7 +26,7 @@ from vmt_fairseq.subtitles.pairing import MIN_SHARE_PAIRED, pair_cues
 #: The share of the sentences that each language's subtitler leaves out.
 OMITTED = 0.03
 #: Without punctuation, a pair is a whole passage between two pauses.
-MOST_LINES_IN_A_PAIR = 30
+MOST_LINES_IN_A_PAIR = 50
 #: How the target's times differ from the source's, given the middle of the film.
 TIMINGS = {
     "in step": lambda time, middle: time,

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from vmt_fairseq.subtitles.alignment import FRAGMENTS, Pair, match_spans, merged
-from vmt_fairseq.subtitles.layout import width
 from vmt_fairseq.subtitles.timing import Span, Stretch
 
 _MIN_PAUSE_MS = 500
 #: A passage of more characters is cut if that is possible.
 _LONG_PASSAGE = 600
-#: A wider text would not fit the 1,024 positions of a Transformer, and is left out.
-_MAX_WIDTH = 2000
+#: A longer text is left out. At about three bytes a subword, in Chinese as in English, it would
+#: not fit the 1,024 positions of a Transformer.
+_MAX_BYTES = 3000
 
 
 def pair_passages(
@@ -29,7 +29,9 @@ def pair_passages(
             pairs.append((left, right))
         else:
             pairs += _cut_at_shared_starts(_within(source, left), _within(target, right))
-    fitting = [pair for pair in pairs if max(width(side.text) for side in pair) <= _MAX_WIDTH]
+    fitting = [
+        pair for pair in pairs if all(len(side.text.encode()) <= _MAX_BYTES for side in pair)
+    ]
     return fitting, stretches
 
 
