@@ -82,7 +82,11 @@ settings:
     tag: false
 
 derived:
-  data: {if: "${prepared}", then: "${prepared}", else: "${stage.prepare}/data"}
+  corpus:
+    if: ${prepared}
+    then: {folder: "${prepared}", source: "${source}", target: "${target}"}
+    else: {folder: "${stage.prepare}/data", source: en, target: zh}
+  data: ${corpus.folder}
   filtered: {if: "${keep}", then: "${stage.filter}/data", else: "${data}"}
   enlarged: ${stage.backtranslate}/data
   vocabulary: {if: "${start}", then: {like: "${like}"}, else: {vocab_size: "${vocab_size}"}}
@@ -119,10 +123,11 @@ stages:
 
   transformer: fairseq-train ${filtered} ${translation} ${training} ${xe} --seed ${seed}
   # Its best checkpoint is chosen by BLEU, as the other systems' are, and not by its reward.
+  # The paper's matcher is easily gamed, and that must not keep the other systems from being made.
   visual: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${baseline} ${visual_reward} --matcher-path ${trained_matcher} ${video}
-    --best-checkpoint-metric bleu
+    --best-checkpoint-metric bleu --allow-runaway
   bleu: >
     fairseq-train ${filtered} ${translation} ${training} ${scst} --seed ${seed}
     --finetune-from-model ${baseline} ${text_rewards}
@@ -131,7 +136,7 @@ stages:
     --finetune-from-model ${baseline} ${all_rewards} --matcher-path ${trained_matcher} ${video}
 
   reverse: >
-    fairseq-train ${filtered} --source-lang ${target} --target-lang ${source}
+    fairseq-train ${filtered} --source-lang ${corpus.target} --target-lang ${corpus.source}
     ${translation} ${training} ${xe}
   backtranslate: >
     vmt backtranslate ${filtered} --path ${stage.reverse}/checkpoint_best.pt ${backtranslate}

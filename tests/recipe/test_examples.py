@@ -169,6 +169,7 @@ def test_each_reward_of_the_group_reaches_the_trainings_that_want_it():
     ("recipe", "overrides", "refused"),
     [
         (VATEX, "like=/m", "uses like"),
+        (VATEX, "source=zh target=en", "uses source, target"),
         (VATEX, "prepared=/d train=/t.json valid=/v.json", "uses train, valid"),
         (VATEX, "visual_weight=2 rewards.matcher=3", "uses visual_weight"),
         (MULTI30K, "features=f.h5 feature_ids=f.ids", "uses feature_ids"),
@@ -326,7 +327,7 @@ def test_every_recipe_takes_prepared_data_and_a_matchers_hub_name():
         assert not {"prepare", "matcher"} & set(made)
         assert any(f" {name} " in command for command in made.values())
         assert not any(f"/{name}" in command for command in made.values())
-    assert "--source-lang de --target-lang en" in stages(VATEX, "target=de")["reverse"]
+    assert "--source-lang de --target-lang en" in stages(VATEX, "prepared=/d", "target=de")["reverse"]
 
 
 def test_the_pictures_recipe_can_mask_every_word():
