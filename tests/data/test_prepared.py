@@ -53,7 +53,7 @@ def test_what_is_absent_or_changed_is_named(folder, method, arguments, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("{", "damaged"), ("[]", "damaged"), ('{"format_version": 3}', "Upgrade")],
+    [("{", "damaged"), ("[]", "damaged"), ('{"format_version": 4}', "Upgrade")],
 )
 def test_a_bad_manifest_is_refused(folder, text, message):
     (folder / "manifest.json").write_text(text)

@@ -70,6 +70,8 @@ def add_command(commands: Any) -> None:
         )
     _add_text_options(subtitles, _read_subtitles)
 
+    _add_caption_options(corpora.add_parser("captions", help="captions alone, for a captioner"))
+
     fairseq = corpora.add_parser("fairseq", help="a data-bin from fairseq-preprocess, as it is")
     fairseq.add_argument("data_bin", type=Path, metavar="DATA-BIN", help="its --destdir")
     _add_named_files(
@@ -84,6 +86,23 @@ def add_command(commands: Any) -> None:
         joint_vocab=False,
         skip_fit_check=False,
     )
+
+
+def _add_caption_options(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Each FILE is a table of video ids and captions, or VATEX's, COCO's or Karpathy's JSON."
+    )
+    _add_splits(parser, "FILE")
+    parser.add_argument("--lang", type=_language, required=True, help="the captions' language")
+    parser.add_argument(
+        "--only-videos-in",
+        type=Path,
+        metavar="F.h5",
+        help="leave out of every split the videos that this feature file lacks",
+    )
+    _add_form_options(parser, _one_vocab_size, "N", "the most BPE pieces")
+    _add_common_options(parser)
+    parser.set_defaults(run=_run_captions)
 
 
 def _add_splits(parser: argparse.ArgumentParser, metavar: str) -> None:
@@ -125,7 +144,6 @@ def _add_options(
             metavar="LANG",
             help=f"the {side} language" + (f" (default: {default})" if default else ""),
         )
-    parser.add_argument("--out", type=Path, required=True, metavar="DATA", help="a new folder")
     kinds = {"bpe-codes": "subword-nmt or fastBPE codes", "spm-model": "SentencePiece model"}
     for option, kind in kinds.items():
         parser.add_argument(
@@ -137,6 +155,11 @@ def _add_options(
         )
     _add_named_files(parser, "--captions", "LANG", "rows of video id and untranslated caption")
     _add_named_files(parser, "--references", "SPLIT", "one more translation of a held-out split")
+    _add_common_options(parser)
+
+
+def _add_common_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="DATA", help="a new folder")
     add_encoding_option(parser, "text files, tables and subtitles")
     parser.add_argument("--json", action="store_true", help="print the manifest as JSON")
     _add_table_options(parser)
@@ -175,21 +198,8 @@ def _add_text_options(
     target: str | None = None,
 ) -> None:
     _add_options(parser, "that the dictionaries of --like go with", source, target)
-    parser.add_argument(
-        "--tokenized",
-        action="store_true",
-        help="lower-case and Moses-tokenise the text, as Multi30K is published",
-    )
-    subwords = parser.add_mutually_exclusive_group()
-    subwords.add_argument(
-        "--vocab-size",
-        type=_vocab_size,
-        metavar="N[,M]",
-        help="the most BPE pieces for each language, or for source,target (default: 8000)",
-    )
-    subwords.add_argument(
-        "--like", type=Path, metavar="DIR", help="reuse DIR's dictionaries and subwords"
-    )
+    sizes = "the most BPE pieces for each language, or for source,target"
+    _add_form_options(parser, _vocab_size, "N[,M]", sizes)
     parser.add_argument(
         "--joint-vocab",
         action="store_true",
@@ -203,10 +213,36 @@ def _add_text_options(
     parser.set_defaults(run=partial(_run, read))
 
 
+def _add_form_options(
+    parser: argparse.ArgumentParser, vocab_size: Callable[[str], Any], metavar: str, sizes: str
+) -> None:
+    parser.add_argument(
+        "--tokenized",
+        action="store_true",
+        help="lower-case and Moses-tokenise the text, as Multi30K is published",
+    )
+    subwords = parser.add_mutually_exclusive_group()
+    subwords.add_argument(
+        "--vocab-size",
+        type=vocab_size,
+        metavar=metavar,
+        help=f"{sizes} (default: 8000)",
+    )
+    subwords.add_argument(
+        "--like", type=Path, metavar="DIR", help="reuse DIR's dictionaries and subwords"
+    )
+
+
 def _language(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w-]*", value) or value == "ids":
         raise argparse.ArgumentTypeError(f"{value!r} is not a language code such as en or zh")
     return value
+
+
+def _one_vocab_size(value: str) -> int:
+    if not value.strip().isdecimal() or not 0 < int(value) <= _MAX_VOCAB_SIZE:
+        raise argparse.ArgumentTypeError(f"give one size up to {_MAX_VOCAB_SIZE}")
+    return int(value)
 
 
 def _vocab_size(value: str) -> tuple[int, int]:
@@ -323,7 +359,7 @@ def _subwords(args: argparse.Namespace, langs: tuple[str, str]) -> dict[str, "Se
     }
 
 
-def _table_options(args: argparse.Namespace, langs: tuple[str, str]) -> "TableOptions":
+def _table_options(args: argparse.Namespace, langs: tuple[str, ...]) -> "TableOptions":
     from vmt_fairseq.data.corpora.tables import TableOptions
 
     columns: dict[str, list[str]] = {}
@@ -379,9 +415,29 @@ def _run_fairseq(args: argparse.Namespace) -> None:
     print(manifest.to_json() if args.json else _summary(manifest))
 
 
+def _run_captions(args: argparse.Namespace) -> None:
+    from vmt_fairseq.data.corpora.caption_corpus import prepare_captions
+
+    manifest = prepare_captions(
+        {name: Path(file) for name, file in _given_splits(args).items()},
+        args.out,
+        lang=args.lang,
+        tokenized=args.tokenized,
+        vocab_size=args.vocab_size,
+        like=args.like,
+        only_videos_in=args.only_videos_in,
+        options=_table_options(args, (args.lang,)),
+    )
+    print(manifest.to_json() if args.json else _summary(manifest))
+
+
 def _summary(manifest: "Manifest") -> str:
     lines = []
     for name, counts in manifest.splits.items():
+        if not manifest.source_lang:
+            captions = counts.pairs * counts.has_target + sum(counts.captions.values())
+            lines.append(f"{name}: {counts.pairs:,} videos, {captions:,} captions")
+            continue
         kind = "pairs" if counts.has_target else f"{manifest.source_lang} sentences"
         parts = [f"{name}: {counts.pairs:,} {kind}"]
         if counts.in_training:

@@ -91,6 +91,16 @@ class Split:
         )
 
 
+@dataclass
+class DescribedVideo:
+    """An example in a corpus of captions."""
+
+    id: str
+    captions: list[str]
+    #: What COCO's evaluation calls it, if its file says.
+    image_id: int | str | None = None
+
+
 def map_captions(
     captions: CaptionRows, change: Callable[[list[str], str], list[str]]
 ) -> CaptionRows:

@@ -17,7 +17,8 @@ from vmt_fairseq.data.text.word_subwords import BpeCodes, WholeWords
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines, read_text
 
-FORMAT_VERSION = 2
+#: Format 3 adds folders that have no source. Others keep format 2, which more releases can read.
+FORMAT_VERSION, _FORMAT_WITH_SOURCE = 3, 2
 MANIFEST = "manifest.json"
 #: A multilingual model's subwords are too many to learn embeddings for on captions.
 _MAX_REUSED_PIECES = 50_000
@@ -31,6 +32,10 @@ def is_test_set(split: str) -> bool:
 def reference_name(split: str, lang: str, number: int) -> str:
     """The file of a split's references, counted from 1."""
     return f"{split}.{lang}" if number == 1 else f"{split}.ref{number}.{lang}"
+
+
+def image_ids_name(split: str) -> str:
+    return f"{split}.image_ids.json"
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,14 @@ class SplitCounts:
 
 @dataclass(frozen=True)
 class Manifest:
+    #: Empty in a folder of captions. Its pairs are the videos, each with its first caption.
     source_lang: str
     target_lang: str
     #: Whether the text is lower-cased and Moses-tokenised.
     tokenized: bool
     bleu_tokenizer: str
     splits: dict[str, SplitCounts]
-    format_version: int = FORMAT_VERSION
+    format_version: int = _FORMAT_WITH_SOURCE
     #: Each language's form, where the data came with one that `tokenized` does not describe.
     forms: dict[str, TextForm] = field(default_factory=dict)
 
@@ -115,7 +121,22 @@ class PreparedData:
 
     @property
     def langs(self) -> tuple[str, str]:
+        """The source and the target. Whatever asks for both cannot use a folder of captions."""
+        if not self.manifest.source_lang:
+            raise InputError(
+                f"{self.folder} holds captions, and no text to translate. It serves "
+                "--task video_captioning, `vmt caption` and matchers."
+            )
         return self.manifest.source_lang, self.manifest.target_lang
+
+    @property
+    def languages(self) -> list[str]:
+        """The source, if there is one, and the target."""
+        return [*filter(None, (self.manifest.source_lang, self.manifest.target_lang))]
+
+    def languages_of(self, split: str) -> list[str]:
+        """Those in which a split has text."""
+        return self.languages if self.counts(split).has_target else self.languages[:-1]
 
     @property
     def test_sets(self) -> list[str]:
@@ -125,15 +146,15 @@ class PreparedData:
     def files(self) -> list[Path]:
         """The files that `vmt prepare` wrote, without any that a user has put beside them."""
         names = [MANIFEST, ENCODER, MERGES]
-        for lang in self.langs:
+        for lang in self.languages:
             names += f"dict.{lang}.txt", Subwords.file_name(lang), BpeCodes.file_name(lang)
             names += f"bpe.{lang}.allowed", record_name(lang)
         for split, counts in self.manifest.splits.items():
-            names.append(f"{split}.ids")
+            names += f"{split}.ids", image_ids_name(split)
             numbers = range(2, 2 + counts.more_references)
-            names += (reference_name(split, self.langs[1], number) for number in numbers)
-            for lang in self.langs:
-                binary = f"{split}.{'-'.join(self.langs)}.{lang}"
+            names += (reference_name(split, self.languages[-1], number) for number in numbers)
+            for lang in self.languages:
+                binary = f"{split}.{'-'.join(self.languages)}.{lang}"
                 names += f"{split}.{lang}", f"{split}.captions.{lang}.tsv"
                 names += f"{binary}.bin", f"{binary}.idx"
         return [path for name in names if (path := self.folder / name).is_file()]
@@ -190,7 +211,8 @@ class PreparedData:
         """The target side of a split, and then its other translations."""
         self._check_target(split)
         numbers = range(1, 2 + self.counts(split).more_references)
-        return [self.folder / reference_name(split, self.langs[1], number) for number in numbers]
+        lang = self.manifest.target_lang
+        return [self.folder / reference_name(split, lang, number) for number in numbers]
 
     def references(self, split: str) -> list[list[str]]:
         """The lines of each of `reference_files`."""
@@ -216,6 +238,14 @@ class PreparedData:
             )
         return self._lines(f"{split}.ids", counts.pairs)
 
+    def image_ids(self, split: str) -> dict[str, int | str]:
+        """What COCO's evaluation calls each video, if the captions came from a file that says."""
+        path = self.folder / image_ids_name(split)
+        try:
+            return dict(json.loads(read_text(path))) if path.is_file() else {}
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged. Run `vmt prepare` again.") from error
+
     def captions(self, split: str, lang: str) -> list[tuple[str, str]]:
         """The (video id, caption) rows that are not translations."""
         count = self.counts(split).captions.get(lang, 0)
@@ -224,11 +254,13 @@ class PreparedData:
 
     def _check_target(self, split: str) -> None:
         if not self.counts(split).has_target:
-            raise InputError(f"split {split!r} of {self.folder} has no {self.langs[1]} text.")
+            raise InputError(f"split {split!r} of {self.folder} has no {self.languages[-1]} text.")
 
     def _known(self, lang: str) -> str:
-        if lang not in self.langs:
-            raise InputError(f"{self.folder} holds {' and '.join(self.langs)}, not {lang!r}.")
+        # An empty name is the source of a folder of captions, which `langs` refuses.
+        known = self.languages if lang else self.langs
+        if lang not in known:
+            raise InputError(f"{self.folder} holds {' and '.join(known)}, not {lang!r}.")
         return lang
 
     def _lines(self, name: str, expected: int) -> list[str]:

@@ -1,13 +1,23 @@
 """Writing a prepared folder."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
-from vmt_fairseq.data.corpus import Split
+from vmt_fairseq.data.corpus import DescribedVideo, Split
 from vmt_fairseq.data.overlap import count_in_training
-from vmt_fairseq.data.prepared import MANIFEST, Manifest, PreparedData, reference_name
+from vmt_fairseq.data.prepared import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Manifest,
+    PreparedData,
+    SplitCounts,
+    image_ids_name,
+    reference_name,
+)
 from vmt_fairseq.data.text.binary import write_binary
 from vmt_fairseq.data.text.detokenizer import SYNTHETIC_TAG
 from vmt_fairseq.data.text.form import TextForm, one_line
@@ -62,6 +72,47 @@ def write_data(
             for lang in split.counts.captions:
                 rows = (f"{video}\t{text}" for video, text in split.captions[lang])
                 write_lines(folder / f"{name}.captions.{lang}.tsv", rows)
+        write_lines(folder / MANIFEST, [manifest.to_json()])
+    return manifest
+
+
+def write_captions(
+    out: Path,
+    splits: Mapping[str, Sequence[DescribedVideo]],
+    *,
+    lang: str,
+    form: TextForm,
+    bleu_tokenizer: str,
+    vocabulary: Vocabulary,
+) -> Manifest:
+    """Write a folder that has no source, from captions that have the `form` already."""
+    counts = {}
+    with new_output(out, folder=True) as folder:
+        folder.mkdir()
+        vocabulary.save(folder, lang)
+        for name, videos in splits.items():
+            write_lines(folder / f"{name}.ids", (video.id for video in videos))
+            if numbers := {each.id: each.image_id for each in videos if each.image_id is not None}:
+                write_lines(folder / image_ids_name(name), [json.dumps(numbers, indent=0)])
+            others = [f"{video.id}\t{text}" for video in videos for text in video.captions[1:]]
+            if others:
+                write_lines(folder / f"{name}.captions.{lang}.tsv", others)
+            # A held-out split has them again as references, which is how `vmt score` reads them.
+            rows = (video.captions[:1] if name == "train" else video.captions for video in videos)
+            references = list(zip_longest(*rows, fillvalue=""))
+            for number, lines in enumerate(references, 1):
+                write_lines(folder / reference_name(name, lang, number), lines)
+            counts[name] = SplitCounts(
+                pairs=len(videos),
+                has_target=bool(references),
+                has_ids=True,
+                captions={lang: len(others)} if others else {},
+                more_references=len(references[1:]),
+                in_training=None if name == "train" else 0,
+            )
+        tokenized = form == TextForm.standard(tokenized=True)
+        forms = {} if tokenized or form == TextForm() else {lang: form}
+        manifest = Manifest("", lang, tokenized, bleu_tokenizer, counts, FORMAT_VERSION, forms)
         write_lines(folder / MANIFEST, [manifest.to_json()])
     return manifest
 

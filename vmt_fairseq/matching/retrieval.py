@@ -107,8 +107,7 @@ def readable_captions(
 ) -> list[Captions]:
     """A split's captions in `lang`, or else in each language of the matcher, the target's first."""
     matcher.check_features(store)
-    source, target = data.langs
-    present = [target, source] if data.counts(split).has_target else [source]
+    present = data.languages_of(split)[::-1] or data.languages
     readable = [each for each in present if matcher.langs is None or each in matcher.langs]
     langs = [lang] if lang else readable or (matcher.langs or [])[:1]
     for each in langs:

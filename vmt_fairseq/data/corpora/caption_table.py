@@ -16,13 +16,41 @@ def read_caption_table(
     path: Path, lang: str, options: TableOptions, held_out: Iterable[str] = ()
 ) -> list[tuple[str, str]]:
     """The (video id, caption) rows in `lang`. A held-out row needs its video in `held_out`."""
+    table, ids, texts = _table(path, lang, options)
+    if (split := table.column("split", table.named(SPLIT))) is not None:
+        index = IdIndex(distinct_videos(held_out), "the held-out splits")
+        labels = (table.split_of(cells[split]) for _, cells in table.rows)
+        marked = zip(labels, table.ids(ids), strict=True)
+        why = "marked {} whose video is in no held-out split".format
+        table.keep(["" if to == "train" or index.find(video) else why(to) for to, video in marked])
+    if not (captions := [(video, text) for video, text in _cells(table, ids, texts) if text]):
+        raise InputError(f"{path} holds no captions. Give rows of a video id and a caption.")
+    return captions
+
+
+def read_captions_of_split(
+    path: Path, split: str, lang: str, options: TableOptions, rows: list[Row] | None = None
+) -> list[tuple[str, str]]:
+    """A split's (video id, caption) rows, blank captions included. `rows` stand in for the file."""
+    table, ids, texts = _table(path, lang, options, rows)
+    column = table.column("split", table.named(SPLIT))
+    table.keep_where(column, lambda cell: table.split_of(cell) == split)
+    if not table.rows:
+        raise InputError(f"{path} holds no captions. Give rows of a video id and a caption.")
+    return _cells(table, ids, texts)
+
+
+def _table(
+    path: Path, lang: str, options: TableOptions, rows: list[Row] | None = None
+) -> tuple[Table, int, list[int]]:
+    """The rows in `lang`, with the column of the ids and those of the captions."""
 
     def known(headings: list[str]) -> int:
         table = Table(path, [("", headings)], options)
         count = bool(table.in_language(lang) or table.named(TEXT)) + bool(table.id_columns())
         return 0 if count < 2 and any(map(TYPICAL_ID.fullmatch, headings[:2])) else count
 
-    rows = headed_rows(path, known, options.quotes, options.encoding)
+    rows = rows or headed_rows(path, known, options.quotes, options.encoding)
     rows = rows or _headless_rows(path, lang, options)
     table = Table(path, rows, options)
     if not (texts := table.in_language(lang) or table.named(TEXT)):
@@ -32,18 +60,14 @@ def read_caption_table(
     table.keep_data(texts, ids)
     table.check_text(lang, texts, besides=[ids])
     table.keep_language(lang, texts, "language", table.named(f"(caption |text )?{LANGUAGE}"))
-    if (split := table.column("split", table.named(SPLIT))) is not None:
-        index = IdIndex(distinct_videos(held_out), "the held-out splits")
-        labels = (table.split_of(cells[split]) for _, cells in table.rows)
-        marked = zip(labels, table.ids(ids), strict=True)
-        why = "marked {} whose video is in no held-out split".format
-        table.keep(["" if to == "train" or index.find(video) else why(to) for to, video in marked])
+    return table, ids, texts
+
+
+def _cells(table: Table, ids: int, texts: list[int]) -> list[tuple[str, str]]:
     if "" in (videos := table.ids(ids)):
-        raise InputError(f"{path}, {table.rows[videos.index('')][0]} has no id. Add one.")
+        raise InputError(f"{table.path}, {table.rows[videos.index('')][0]} has no id. Add one.")
     found = zip(videos, *map(table.sentences, texts), strict=True)
-    if not (captions := [(video, text) for video, *row in found for text in row if text]):
-        raise InputError(f"{path} holds no captions. Give rows of a video id and a caption.")
-    return captions
+    return [(video, text) for video, *row in found for text in row]
 
 
 def _headless_rows(path: Path, lang: str, options: TableOptions) -> list[Row]:
