@@ -84,6 +84,7 @@ def test_public_functions_list_and_explain_their_arguments():
     functions = [translator.load, translator.translate, translator.score, vmt.score, matcher.load]
     functions += [matcher.similarity, matcher.group_similarity]
     functions += [matcher.embed_texts, matcher.embed_videos]
+    functions += [vmt.Captioner.load, vmt.Captioner.caption]
     for function in functions:
         listed = [name for name in inspect.signature(function).parameters if name != "self"]
         assert re.findall(r":param (\w+):", function.__doc__) == listed

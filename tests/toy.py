@@ -29,6 +29,7 @@ MATCHER = [
     *("--word-dim", 16, "--joint-dim", 16, "--criterion", "contrastive_ranking"),
     *("--summed-hinge-updates", 30, "--optimizer", "adam", "--lr", 0.02, "--batch-size", 32),
 ]
+CAPTIONER = ["--task", "video_captioning", "--arch", "video_captioner_tiny", *TINY]
 QUICK = ["--cpu", "--num-workers", 0, "--log-format", "json"]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

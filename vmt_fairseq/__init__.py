@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from vmt_fairseq.errors import InputError
     from vmt_fairseq.evaluation.scoring import score
     from vmt_fairseq.finetuning.finetune import finetune
+    from vmt_fairseq.inference.captioner import Captioner
     from vmt_fairseq.inference.translator import Translator
     from vmt_fairseq.matching.matcher import Matcher
 
 __version__ = "0.1.0"
-__all__ = ["FeatureStore", "InputError", "Matcher", "Translator", "finetune", "score"]
+__all__ = ["Captioner", "FeatureStore", "InputError", "Matcher", "Translator", "finetune", "score"]
 
 _MODULES = {
+    "Captioner": "inference.captioner",
     "FeatureStore": "data.features.store",
     "InputError": "errors",
     "Matcher": "matching.matcher",

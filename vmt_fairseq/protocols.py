@@ -41,6 +41,14 @@ class OurTranslationTask(Protocol):
 
 
 @runtime_checkable
+class CaptioningTask(OurTranslationTask, Protocol):
+    """`video_captioning`, which is `video_translation` from a blank source."""
+
+    #: Its `CaptionData`.
+    caption_data: Any
+
+
+@runtime_checkable
 class SamplingCriterion(Protocol):
     """`multimodal_scst`. The trainer also marks its batches; see `patches.update_marks`."""
 
@@ -61,6 +69,11 @@ class GroundingCriterion(Protocol):
 
 def video_features_of(task: Any) -> Any:
     return task.video_features if isinstance(task, TaskWithFeatures) else None
+
+
+def main_metric_of(task: Any) -> str:
+    """The metric that chooses a task's best checkpoint by default."""
+    return "cider" if isinstance(task, CaptioningTask) else "bleu"
 
 
 def language_tags_of(task: Any) -> Any:

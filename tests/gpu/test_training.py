@@ -23,6 +23,7 @@ SCST = "--criterion multimodal_scst --matcher-path {matcher}"
 MATCHER = " ".join(map(str, toy.MATCHER)) + " --video-features {features} --missing-videos keep"
 MATCHER += " --optimizer sgd --lr 10"
 FUSION = f"{VIDEOS} {START} --arch fusion_from_checkpoint --video-dropout 0 --fusion"
+CAPTIONER = " ".join(map(str, toy.CAPTIONER)) + " --video-features {features} --video-dropout 0"
 JOBS = {
     "cross-entropy": f"{VIDEOS} {START} --arch from_checkpoint {XE}",
     "scst": f"{VIDEOS} {START} --arch from_checkpoint {SCST}",
@@ -33,6 +34,7 @@ JOBS = {
     "matcher": MATCHER,
     "matcher, two languages": f"{MATCHER} --langs en,de --caption-to-caption 0.99 "
     "--summed-hinge-updates 0",
+    "captioner": f"{CAPTIONER} --missing-videos drop {XE}",
     **{rule: f"{FUSION} {rule} {XE}" for rule in RULES},
     # One fusion rule for each of the two ways of decoding.
     **{f"scst, {rule}": f"{FUSION} {rule} {SCST}" for rule in ("gated", "hierarchical")},

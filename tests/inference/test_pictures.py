@@ -167,3 +167,20 @@ def test_the_pages_example_runs(data, forward, siglip, paths, tmp_path, monkeypa
     names = {"translator": vmt.Translator.load(forward, data)}
     exec(example, names)
     assert [*map(type, names["seen"])] == [str] * 3
+
+
+def test_a_captioner_reads_files_as_it_reads_their_stored_features(
+    folder, stored, siglip, paths, capsysbinary
+):
+    options = (
+        f"--user-dir vmt_fairseq --task video_captioning --video-features {folder}/f.h5 "
+        "--arch video_captioner_tiny --decoder-layers 1 --encoder-embed-dim 32 --video-dropout 0 "
+        "--max-update 30 --save-interval 99"
+    )
+    path = toy.train(folder / "data", folder / "captioner", options)
+    assert vmt.Captioner.load(path, folder / "data").caption(stored) == TARGETS
+    capsysbinary.readouterr()
+    argv = folder / "data", "--path", path, "--backbone", siglip, folder / "pictures"
+    assert main(["caption", *map(str, argv)]) == 0
+    rows = capsysbinary.readouterr().out.decode().splitlines()
+    assert rows == sorted(f"{file}\t{text}" for file, text in zip(paths, TARGETS, strict=True))

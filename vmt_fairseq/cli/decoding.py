@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from vmt_fairseq.data.features.store import MISSING_VIDEO_POLICIES, FeatureStore
 from vmt_fairseq.decoding.search import Search
+from vmt_fairseq.inference.hypothesis import RERANKING_BEAM
 from vmt_fairseq.inference.startup import import_fairseq, prepare_torch
 
 if TYPE_CHECKING:
@@ -39,12 +40,23 @@ def add_model_options(
 
     `new_text` is for one that reads other text than DATA's own.
     """
+    data = "a prepared, exported or imported folder, or that of a downloaded model"
+    add_checkpoint_options(parser, data=data, optional=optional)
+    add_chance_option(parser)
+    if new_text:
+        parser.add_argument(
+            "--skip-fit-check",
+            action="store_true",
+            help="accept text that does not fit the model's subwords and dictionary",
+        )
+
+
+def add_checkpoint_options(
+    parser: argparse.ArgumentParser, *, data: str, optional: bool = False
+) -> None:
+    """The model and its device. `data` is the help for DATA."""
     parser.add_argument(
-        "data",
-        type=Path,
-        nargs="?" if optional else None,
-        metavar="DATA",
-        help="a prepared, exported or imported folder, or that of a downloaded model",
+        "data", type=Path, nargs="?" if optional else None, metavar="DATA", help=data
     )
     parser.add_argument(
         "--path",
@@ -57,13 +69,6 @@ def add_model_options(
     parser.add_argument(
         "--no-cuda-graphs", action=_NoGraphs, nargs=0, help="start a GPU's kernels one by one"
     )
-    add_chance_option(parser)
-    if new_text:
-        parser.add_argument(
-            "--skip-fit-check",
-            action="store_true",
-            help="accept text that does not fit the model's subwords and dictionary",
-        )
 
 
 def add_language_options(parser: argparse.ArgumentParser) -> None:
@@ -133,6 +138,21 @@ def add_video_options(parser: argparse.ArgumentParser, *, required: bool = False
         choices=MISSING_VIDEO_POLICIES,
         default="error",
         help="stop at a video that has no features (default), or go on without it",
+    )
+
+
+def add_rerank_options(group: Any) -> None:
+    group.add_argument(
+        "--rerank",
+        metavar="MATCHER",
+        help="a matcher's checkpoint, or a SigLIP or CLIP model's folder or hub name, to rescore "
+        f"the beam, which is then {RERANKING_BEAM} wide by default",
+    )
+    add_matcher_weight(group, "--rerank-weight")
+    group.add_argument(
+        "--skip-matcher-check",
+        action="store_true",
+        help="rerank even if the videos seem unrelated to the text, as in a wrong-picture control",
     )
 
 

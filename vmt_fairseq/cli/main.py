@@ -26,6 +26,7 @@ COMMANDS = (
     "filter",
     "backtranslate",
     "translate",
+    "caption",
     "score",
     "retrieve",
     "probe",

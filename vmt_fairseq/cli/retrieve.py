@@ -36,7 +36,14 @@ def add_command(commands: Any) -> None:
         help="only this language (default: each that the matcher reads; "
         "for a query, the one whose subwords fit it best)",
     )
-    parser.add_argument(
+    queries = parser.add_mutually_exclusive_group()
+    queries.add_argument(
+        "--hypotheses",
+        type=Path,
+        metavar="FILE",
+        help="query with a system's output for --split, as from `vmt caption`",
+    )
+    queries.add_argument(
         "--captions",
         choices=("parallel", "all"),
         default="parallel",
@@ -56,12 +63,15 @@ def add_command(commands: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.query is None and args.split is None:
         raise InputError("give DATA and --split NAME to measure recall, or --query TEXT to search.")
+    if args.hypotheses and args.query is not None:
+        raise InputError("give --hypotheses to measure recall, or --query to search, not both.")
     if args.split is not None and args.data is None:
         raise InputError("--split needs DATA, a folder made by `vmt prepare`.")
     data = None if args.split is None else PreparedData(args.data)
     store, policy = FeatureStore(args.video_features), args.missing_videos
     import_fairseq()
     from vmt_fairseq.matching.matcher import Matcher
+    from vmt_fairseq.matching.output_recall import output_recall
     from vmt_fairseq.matching.retrieval import (
         caption_recall,
         readable_captions,
@@ -70,7 +80,12 @@ def run(args: argparse.Namespace) -> None:
     )
 
     matcher = Matcher.load(args.path, cpu=args.cpu)
-    if data and args.query is None:
+    if data and args.hypotheses:
+        result = output_recall(
+            matcher, args.hypotheses, data, args.split, store, lang=args.lang, policy=policy
+        )
+        _print_recall([result], as_json=args.json)
+    elif data and args.query is None:
         captions = readable_captions(
             matcher, data, args.split, store, lang=args.lang, which=args.captions, policy=policy
         )

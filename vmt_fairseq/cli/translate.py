@@ -10,7 +10,7 @@ from typing import Any
 from vmt_fairseq.cli.decoding import (
     add_decoding_options,
     add_language_options,
-    add_matcher_weight,
+    add_rerank_options,
     add_video_options,
     search_from,
 )
@@ -75,18 +75,7 @@ def _add_video_options(group: Any) -> None:
         metavar="NAME",
         help="the network for --video's features, unless the model names one on the hub",
     )
-    group.add_argument(
-        "--rerank",
-        metavar="MATCHER",
-        help="a matcher's checkpoint, or a SigLIP or CLIP model's folder or hub name, to rescore "
-        f"the beam, which is then {RERANKING_BEAM} wide by default",
-    )
-    add_matcher_weight(group, "--rerank-weight")
-    group.add_argument(
-        "--skip-matcher-check",
-        action="store_true",
-        help="rerank even if the videos seem unrelated to the text, as in a wrong-picture control",
-    )
+    add_rerank_options(group)
 
 
 def _run(args: argparse.Namespace) -> None:

@@ -94,8 +94,8 @@ def reward_weights(cfg: ScstConfig) -> dict[str, float]:
 
 
 def judged_by_bleu(weights: dict[str, float]) -> bool:
-    """Whether the rewards aim at BLEU: it is among them, and the others only support it."""
-    return "bleu" in weights and weights.keys() <= {*METRICS, "matcher"}
+    """Whether the rewards aim at BLEU or CIDEr: one is among them, and the rest support it."""
+    return bool(weights.keys() & {"bleu", "cider"}) and weights.keys() <= {*METRICS, "matcher"}
 
 
 def prefix_size(cfg: ScstConfig, task_settings: Any) -> int | None:

@@ -36,3 +36,7 @@ class Search:
             raise InputError("--lenpen must be between -10 and 10.")
         if not 0 <= self.max_len_a < math.inf:
             raise InputError("--max-len-a must be 0 or more.")
+
+
+#: A captioner has no source whose length could set the limit.
+CAPTION_SEARCH = Search(max_len_a=0, max_len_b=60)

@@ -14,7 +14,7 @@ from vmt_fairseq.models.pooling import standardized
 
 
 class Sources(NamedTuple):
-    """What an encoder reads. Only a fusion model has the video."""
+    """What an encoder reads. Only a fusion model or a captioner has the video."""
 
     #: (sentences, length), padded on either side.
     tokens: Tensor
@@ -47,12 +47,17 @@ class DirectEncoder:
         self._layers = [Layer(layer) for layer in encoder.layers.children()]
         self._heads: int = encoder.layers[0].self_attn.num_heads
         self._video_rule = getattr(encoder, "video_rule", None)
+        self._with_segments = getattr(encoder, "with_segments", None)
         self._weights_dtype = encoder.embed_tokens.weight.dtype
         self._compute_dtype = cast_for_autocast(encoder.embed_tokens.weight[:1]).dtype
 
     def __call__(self, sources: Sources, rates: Dropout) -> Encoded:
         """The output has the form of fairseq's encoder, because fusion rules expect that form."""
         tokens, embedding = sources.tokens, self._embedding
+        if self._with_segments is None:
+            embedded = embedding.tokens(tokens)
+        else:
+            tokens, embedded = self._with_segments(tokens, *self._video(sources, rates))
         padding = tokens.eq(embedding.pad)
         bias = padding_bias(padding, self._compute_dtype)
 
@@ -61,15 +66,17 @@ class DirectEncoder:
             return join_heads(fused_attention(queries, keys, values, bias, rates.attention))
 
         table = embedding.position_table(tokens.size(1))
-        x = embedding.with_positions(
-            embedding.tokens(tokens), embedding.positions_of(tokens), table
-        )
+        x = embedding.with_positions(embedded, embedding.positions_of(tokens), table)
         x = dropout(x.flatten(0, 1), rates.residual)
         for layer in self._layers:
             x = layer.feed_forward(layer.self_attention(x, attend, rates), rates)
         states = self._norm(x).unflatten(0, tokens.shape).transpose(0, 1)
         encoded = {"encoder_out": [states], "encoder_padding_mask": [padding]}
-        if self._video_rule is None or sources.segments is None:
+        if self._video_rule is None:
             return encoded
+        return encoded | self._video_rule(encoded, *self._video(sources, rates))
+
+    def _video(self, sources: Sources, rates: Dropout) -> tuple[Tensor, Tensor]:
+        assert sources.segments is not None and sources.real_segments is not None
         segments = dropout(standardized(sources.segments).to(self._weights_dtype), rates.video)
-        return encoded | self._video_rule(encoded, segments, sources.real_segments)
+        return segments, sources.real_segments

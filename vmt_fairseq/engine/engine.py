@@ -82,7 +82,7 @@ class Engine:
 
     def sources(self, net_input: dict[str, Any]) -> Sources:
         tokens = net_input["src_tokens"]
-        if not hasattr(self._stacks.encoder, "video_rule"):
+        if not getattr(self._stacks.encoder, "reads_video", False):
             return Sources(tokens)
         return Sources(tokens, *video_of(net_input.get("video")).by_sentence(tokens.device))
 

@@ -17,7 +17,8 @@ from fairseq.modules import (
 )
 from torch import nn
 
-from vmt_fairseq.models.fusion import FusionEncoder, FusionTransformer
+from vmt_fairseq.models.captioner import SegmentEncoder
+from vmt_fairseq.models.fusion import FusionEncoder, SeeingTransformer
 from vmt_fairseq.models.fusion_decoders import EmbeddingFusionDecoder, HierarchicalDecoder
 from vmt_fairseq.models.hierarchical_attention import HierarchicalAttention
 
@@ -28,7 +29,7 @@ _STACKS = {
         EmbeddingFusionDecoder,
         HierarchicalDecoder,
     ),
-    "encoder": (TransformerEncoder, TransformerEncoderBase, FusionEncoder),
+    "encoder": (TransformerEncoder, TransformerEncoderBase, FusionEncoder, SegmentEncoder),
 }
 _LAYERS = (
     transformer_layer.TransformerEncoderLayer,
@@ -52,8 +53,8 @@ def obstacle(model: Any) -> str | None:
             return f"the {name} is a {type(stack).__name__}"
         if reason := _stack_obstacle(stack):
             return f"the {name} {reason}"
-    # Fusion's own `forward` only hands the video to the encoder.
-    base = FusionTransformer if isinstance(model, FusionTransformer) else TransformerModelBase
+    # A seeing model's own `forward` only hands the video to the encoder.
+    base = SeeingTransformer if isinstance(model, SeeingTransformer) else TransformerModelBase
     for method in _METHODS:
         if getattr(type(model), method, None) is not getattr(base, method):
             return f"{type(model).__name__} has its own {method}"

@@ -83,6 +83,8 @@ def finetune(
     if not checkpoint.is_file():
         raise InputError(f"there is no checkpoint {checkpoint}.")
     prepared = PreparedData(Path(data))
+    if options.get("task") == "video_captioning" or not prepared.manifest.source_lang:
+        raise InputError("this fine-tunes translators. Fine-tune a captioner with fairseq-train.")
 
     with ExitStack() as stack:
         names = [

@@ -17,8 +17,9 @@ from torch import Tensor
 from torch.nn import Parameter, init
 from torch.overrides import TorchFunctionMode
 
+import vmt_fairseq.models.captioner
 import vmt_fairseq.models.fusion
-import vmt_fairseq.models.imagination  # noqa: F401  (these two register all our architectures)
+import vmt_fairseq.models.imagination  # noqa: F401  (these register all our architectures)
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.models.checkpoint import (
     check_dictionaries,

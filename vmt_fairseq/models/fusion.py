@@ -46,23 +46,19 @@ class FusionEncoder(TransformerEncoder):
         return super().reorder_encoder_out(encoder_out, new_order) | {"video": video}
 
 
-@register_model("fusion_transformer")
-class FusionTransformer(VideoTransformer):
+class SeeingTransformer(VideoTransformer):
+    """A model that has the video among its inputs. A subclass gives it an encoder that reads it."""
+
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
-        parser.add_argument("--fusion", choices=list(RULES), help="how the video enters")
         parser.add_argument("--video-dropout", type=float, help="dropout on the features")
 
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> Any:
-        if args.fusion not in RULES:
-            raise InputError(f"fusion_transformer needs --fusion, one of {', '.join(RULES)}.")
         if not 0 <= args.video_dropout < 1:
             raise InputError(f"--video-dropout runs from 0 to below 1, not {args.video_dropout}.")
         model = super().build_model(args, task)
-        model.encoder = FusionEncoder(args, task.source_dictionary, model.encoder.embed_tokens)
-        model.decoder = model.encoder.video_rule.decoder(args, model.decoder)
         if isinstance(task, VideoTask):
             task.pass_videos_to_model(args.video_dim)
         return model
@@ -77,6 +73,23 @@ class FusionTransformer(VideoTransformer):
     ) -> Any:
         encoded = self.encoder(src_tokens, src_lengths, video=video)
         return self.decoder(prev_output_tokens, encoder_out=encoded, **options)
+
+
+@register_model("fusion_transformer")
+class FusionTransformer(SeeingTransformer):
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        parser.add_argument("--fusion", choices=list(RULES), help="how the video enters")
+
+    @classmethod
+    def build_model(cls, args: Namespace, task: Any) -> Any:
+        if args.fusion not in RULES:
+            raise InputError(f"fusion_transformer needs --fusion, one of {', '.join(RULES)}.")
+        model = super().build_model(args, task)
+        model.encoder = FusionEncoder(args, task.source_dictionary, model.encoder.embed_tokens)
+        model.decoder = model.encoder.video_rule.decoder(args, model.decoder)
+        return model
 
 
 register_sizes("fusion", fusion=None, video_dropout=0.3)

@@ -21,6 +21,7 @@ from vmt_fairseq.decoding.search import Search
 from vmt_fairseq.errors import InputError, name_some
 from vmt_fairseq.models.checkpoint import store_in_checkpoints
 from vmt_fairseq.models.language_tags import TAGS_KEY, LanguageTags
+from vmt_fairseq.protocols import main_metric_of
 from vmt_fairseq.tasks.captioned_translation import CaptionedTranslationTask
 from vmt_fairseq.tasks.tagged_translation import TaggedTranslationTask
 from vmt_fairseq.tasks.video_mixin import VideoConfig, VideoTaskMixin
@@ -37,9 +38,10 @@ from vmt_fairseq.training.validation import Validation, best_tokens, log_scores
 logger = logging.getLogger(__name__)
 
 _SEARCH_OPTIONS = {option.name for option in dataclasses.fields(GenerationConfig)}
-_DEFAULT_SEARCH = {
-    name: value for name, value in dataclasses.asdict(Search()).items() if name in _SEARCH_OPTIONS
-}
+
+
+def _fairseq_options(search: Search) -> dict[str, Any]:
+    return {name: x for name, x in dataclasses.asdict(search).items() if name in _SEARCH_OPTIONS}
 
 
 @dataclass
@@ -48,12 +50,16 @@ class VideoTranslationConfig(
 ):
     eval_bleu_args: Optional[str] = field(
         default="{}",
-        metadata={"help": f"JSON to change how validation decodes, from {_DEFAULT_SEARCH}"},
+        metadata={
+            "help": f"JSON to change how validation decodes, from {_fairseq_options(Search())}"
+        },
     )
 
 
 @register_task("video_translation", dataclass=VideoTranslationConfig)
 class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTranslationTask):
+    #: How validation decodes, but for --eval-bleu-args.
+    default_search = Search()
     #: The training split, and which of its pairs have a target.
     _trainable: tuple[Any, np.ndarray] | None = None
     _engine_criterion: EngineCriterion | None = None
@@ -78,7 +84,7 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
         criterion = super().build_criterion(cfg, *args, **kwargs)
         # This follows the criterion's creation, because a criterion may choose its own metric for
         # the best checkpoint.
-        orient_metric(cfg, default="bleu")
+        orient_metric(cfg, default=main_metric_of(self))
         self._prepare_validation()
         return criterion
 
@@ -90,7 +96,7 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
                 f"--eval-bleu-args has no key {unknown[0]!r}. It takes the search options of "
                 "fairseq-generate, such as beam, lenpen and max_len_b."
             )
-        self._search = Namespace(**_DEFAULT_SEARCH | changes)
+        self._search = Namespace(**_fairseq_options(self.default_search) | changes)
         detok_args = _json("--eval-bleu-detok-args", cfg.eval_bleu_detok_args)
         tokenizer = encoders.build_tokenizer(Namespace(tokenizer=cfg.eval_bleu_detok, **detok_args))
         text = TargetText.of(self, cfg)
@@ -161,8 +167,11 @@ class VideoTranslationTask(VideoTaskMixin, TaggedTranslationTask, CaptionedTrans
         loss, sample_size, log = FairseqTask.valid_step(self, sample, model, criterion)
         models = [unwrapped(model)]
         hypotheses = self.inference_step(self.build_generator(models, self._search), models, sample)
-        log |= self._validation.entries(best_tokens(hypotheses), sample["target"].tolist())
+        log |= self._scores(best_tokens(hypotheses), sample)
         return loss, sample_size, log | rule_entries(model)
+
+    def _scores(self, outputs: list[list[int]], sample: dict[str, Any]) -> dict[str, float]:
+        return self._validation.entries(outputs, sample["target"].tolist())
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         FairseqTask.reduce_metrics(self, logging_outputs, criterion)

@@ -24,7 +24,7 @@ from vmt_fairseq.data.text.gpt2_bpe import Gpt2Bpe
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for, bleu_tokenizer_for_dictionary
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.evaluation.metrics import TOKENIZERS
-from vmt_fairseq.protocols import language_tags_of
+from vmt_fairseq.protocols import CaptioningTask, language_tags_of
 from vmt_fairseq.training.options import check_choice
 
 #: Each needs an extra of sacreBLEU, which has the name of its language.
@@ -131,6 +131,8 @@ def _data_folder(settings: Any) -> Path:
 
 def prepared_data(task: Any) -> PreparedData | None:
     """The task's first data folder, if `vmt prepare` made it."""
+    if isinstance(task, CaptioningTask):
+        return task.caption_data
     folder = getattr(compat.task_settings(task), "data", None)
     return PreparedData.find(utils.split_paths(folder)[0]) if folder else None
 

@@ -4,15 +4,15 @@ import functools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from fairseq.logging import metrics
 
 from vmt_fairseq import compat
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.evaluation.metrics import METRICS, Metric, MetricSettings
-from vmt_fairseq.protocols import OurTranslationTask
+from vmt_fairseq.evaluation.metrics import METRICS, Cider, Metric, MetricSettings, References
+from vmt_fairseq.protocols import OurTranslationTask, main_metric_of
 from vmt_fairseq.training.best_checkpoint import orient_metric
 from vmt_fairseq.training.means import summed
 from vmt_fairseq.training.target_text import TEXT_OF_CRITERION, TargetText
@@ -47,7 +47,9 @@ class Validation:
         if joined and text.bleu_tokenizer == "none":
             text = text.with_tokenizer("13a")
         own = isinstance(task, OurTranslationTask)
-        chosen = _metrics(text, _metric_names(settings) if own else ["bleu"], _describe(search))
+        chosen = _metrics(
+            text, _metric_names(task, settings) if own else ["bleu"], _describe(search)
+        )
         detokenize = tokenizer.decode if tokenizer else str
         return cls("task", text, chosen, detokenize, settings.eval_bleu_print_samples)
 
@@ -60,12 +62,20 @@ class Validation:
         """
         TEXT_OF_CRITERION[task] = text
         if isinstance(task, OurTranslationTask):
-            orient_metric(cfg, default="bleu" if by_bleu else "reward", allow_loss=False)
+            default = main_metric_of(task) if by_bleu else "reward"
+            orient_metric(cfg, default=default, allow_loss=False)
             return cls("criterion", text, {})
         task_logs_bleu = getattr(compat.task_settings(task), "eval_bleu", False)
         bleu = "greedy_bleu" if task_logs_bleu else "bleu"
         orient_metric(cfg, default=bleu if by_bleu else "reward", allow_loss=False)
-        return cls("criterion", text, _metrics(text, [bleu, *_metric_names(cfg)[1:]], "greedy"))
+        return cls(
+            "criterion", text, _metrics(text, [bleu, *_metric_names(task, cfg)[1:]], "greedy")
+        )
+
+    def on_corpus(self, references: References) -> "Validation":
+        """For the batches of a split with these references, by which CIDEr weighs n-grams."""
+        cider = Cider(self.metrics["cider"].settings, references)
+        return replace(self, metrics=self.metrics | {"cider": cider})
 
     def texts(self, outputs: Rows, references: Rows) -> tuple[list[str], list[str]]:
         hypotheses = [self.detokenize(self.text.output(tokens)) for tokens in outputs]
@@ -75,15 +85,21 @@ class Validation:
             logger.info(f"example reference: {reference_texts[0]}")
         return hypotheses, reference_texts
 
-    def entries(self, outputs: Rows, references: Rows) -> dict[str, float]:
-        """Entries for a logging output, from which `log_scores` computes each metric."""
+    def entries(
+        self, outputs: Rows, targets: Rows, references: References | None = None
+    ) -> dict[str, float]:
+        """Entries for a logging output, from which `log_scores` computes each metric.
+
+        The outputs are scored against any `references`, and else against the `targets`.
+        """
         if not self.metrics:
             return {}
-        hypotheses, texts = self.texts(outputs, references)
+        hypotheses, texts = self.texts(outputs, targets)
+        columns = [[*map(self.detokenize, lines)] for lines in references or ()] or [texts]
         return {
             f"_{self.owner}/{name}/{column}": total
             for name, metric in self.metrics.items()
-            for column, total in enumerate(metric.statistics(hypotheses, [texts]).sum(0).tolist())
+            for column, total in enumerate(metric.statistics(hypotheses, columns).sum(0).tolist())
         }
 
 
@@ -106,16 +122,16 @@ def _corpus_score(metric: Metric, keys: list[str], meters: Any) -> float:
     return round(metric.corpus_score([float(meters[key].sum) for key in keys]), 2)
 
 
-def _metric_names(part: Any) -> list[str]:
-    """BLEU, and the metric that --best-checkpoint-metric names if it is another of `METRICS`."""
-    run = compat.whole_config(part)
+def _metric_names(task: Any, part: Any) -> list[str]:
+    """BLEU, the task's main metric, and any other that --best-checkpoint-metric names."""
+    run, main = compat.whole_config(part), main_metric_of(task)
     best = run.checkpoint.best_checkpoint_metric if run is not None else ""
-    return ["bleu", best] if best in METRICS and best != "bleu" else ["bleu"]
+    if best == "cider" != main:
+        raise InputError("only --task video_captioning can choose its best checkpoint by cider.")
+    return [name for name in dict.fromkeys(["bleu", main, best]) if name in METRICS]
 
 
 def _metrics(text: TargetText, names: list[str], decoding: str) -> dict[str, Metric]:
-    if "cider" in names:
-        raise InputError("only --task video_captioning can choose its best checkpoint by cider.")
     settings = MetricSettings(text.bleu_tokenizer, text.lang)
     chosen = {name: METRICS[name.removeprefix("greedy_")](settings) for name in names}
     for name in chosen:
