@@ -117,7 +117,7 @@ def candidates_of(dataset, batch):
 
 def visual_reward(trainer, path):
     trainer.save_checkpoint(str(path), {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}})
-    cfg = SimpleNamespace(matcher_path=path, skip_matcher_check=True)
+    cfg = SimpleNamespace(matcher_path=path, matcher_features=None, skip_matcher_check=True)
     manifest = trainer.task.data.manifest
     return MatcherCosine(
         RewardContext(trainer.task, cfg, "char", manifest.target_lang, manifest.tokenized)

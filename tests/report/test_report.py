@@ -124,7 +124,7 @@ def test_changed_sentences_are_ranked_against_the_same_decoding(tuning):
     assert [each.line for each in change.better.shown] == [1, 4]
     (worse,) = change.worse.shown
     expected = sacrebleu.sentence_bleu(TUNED[1], [REFERENCE[1]], tokenize="char").score / 100
-    assert worse.bleu == pytest.approx([1, expected])
+    assert worse.scores == pytest.approx([1, expected])
 
 
 def test_a_failed_run_shows_what_is_done_and_nothing_of_earlier_settings(tuning):

@@ -10,6 +10,7 @@ from vmt_fairseq.data.features.kinds import FeatureKind
 from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.matcher import Matcher
+from vmt_fairseq.probes.wrong_videos import write_shuffled
 
 SCST = ["--task", "video_translation", "--arch", "vmt_transformer_tiny", *toy.TINY]
 SCST += ["--criterion", "multimodal_scst"]
@@ -41,6 +42,18 @@ def test_reward_is_cosine_plus_twice_bleu_whatever_the_vocabulary(
     for data in (toy_data, other):
         totals = [total for total, _ in cosines_of_references(data, toy_features, toy_matcher)]
         assert totals == pytest.approx([cosine.item() + 2 for cosine in expected], abs=1e-5)
+
+
+def test_the_matcher_can_see_other_features_than_the_model(
+    toy_data, toy_features, toy_matcher, tmp_path
+):
+    wrong = tmp_path / "wrong.h5"
+    write_shuffled(FeatureStore(toy_features), wrong, seed=1)
+    arguments = toy_data, toy_features, toy_matcher, "--matcher-features", wrong
+    with pytest.raises(InputError, match="its cosines are noise"):
+        cosines_of_references(*arguments)
+    expected = cosines_of_references(toy_data, wrong, toy_matcher, "--skip-matcher-check")
+    assert cosines_of_references(*arguments, "--skip-matcher-check") == expected
 
 
 def test_pair_without_video_gets_the_text_reward_alone(toy_data, toy_matcher, tmp_path):

@@ -30,6 +30,9 @@ class ScstConfig(TargetTextConfig, ChanceCheckConfig, CudaGraphsConfig):
     matcher_path: Optional[str] = _option(
         None, "a matcher's checkpoint, or a SigLIP or CLIP model's folder or hub name"
     )
+    matcher_features: Optional[str] = _option(
+        None, "a feature file that the matcher sees in place of --video-features"
+    )
     skip_matcher_check: bool = _option(
         False, "train even if the videos seem unrelated to the text, as in a wrong-picture control"
     )

@@ -67,6 +67,11 @@ def check_splits(plan: Plan, out: Path, *, maker: str | None) -> None:
         FeatureStore(plan.video_features.locate(out)).close()
     if plan.data and plan.data.maker == maker:
         data = PreparedData(plan.data.locate(out))
+        if (plan.command == "caption") == bool(data.manifest.source_lang):
+            raise InputError(
+                f"{data.folder} does not suit `vmt {plan.command}`. A recipe scores captioners on "
+                "the data of `vmt prepare captions`, and translators on any other."
+            )
         for split in plan.submitted_splits:
             data.ids(split)
         for split in plan.scored_splits:

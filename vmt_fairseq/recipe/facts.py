@@ -27,6 +27,7 @@ class Kind(str, Enum):
 _KIND_OF_COMMAND = {
     "average": Kind.AVERAGING,
     "translate": Kind.TRANSLATING,
+    "caption": Kind.TRANSLATING,
     "retrieve": Kind.RETRIEVAL,
 }
 

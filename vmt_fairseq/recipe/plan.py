@@ -17,7 +17,7 @@ SUBMISSIONS = "submissions"
 TAKEN = ("translate", "submit", SUBMISSIONS, "superseded", RESULTS, REPORT)
 JSON_OUTPUT = "result.json"
 _SYSTEM_KEYS = ("model", "decode", "controls", "submission", "outputs")
-_EVALUATE_KEYS = ("data", "splits", "decode", "video_features", "metrics")
+_EVALUATE_KEYS = ("command", "data", "splits", "decode", "video_features", "metrics", "judge")
 #: With these options, `vmt translate` would not write the system's translations of the split.
 _NOT_DECODING = ("nbest", "json", "path", "split", "input", "output", "submission")
 
@@ -46,6 +46,8 @@ class Plan:
     mixed_gpus: bool
     stages: list[Stage] = field(default_factory=list)
     systems: dict[str, System] = field(default_factory=dict)
+    #: The command of `vmt` that writes the systems' outputs.
+    command: str = "translate"
     #: The prepared data that systems are scored on, and the splits that it must have.
     data: File | None = None
     scored_splits: list[str] = field(default_factory=list)
@@ -126,6 +128,8 @@ def _add_system(
     check_keys(controls, set(recipe.systems) - {name}, f"{place}: unknown control")
 
     check_keys(recipe.evaluate, _EVALUATE_KEYS, f"{recipe.path}: `evaluate` has no")
+    plan.command = str(resolver.value(recipe.evaluate.get("command", "translate"), first))
+    check_keys([plan.command], ("translate", "caption"), f"{recipe.path}: unknown command")
     plan.data = _one_file(resolver.value(recipe.evaluate.get("data"), first), "evaluate.data")
     splits = as_list(resolver.value(recipe.evaluate.get("splits", "valid"), first))
     if first_split:
@@ -153,7 +157,7 @@ def _add_system(
                 )
         options = {"path": model, "split": split, option: Word.of(File(output, HERE)), **decode}
         assert plan.data
-        words = to_words(["vmt", "translate", Word.of(plan.data), options])
+        words = to_words(["vmt", plan.command, Word.of(plan.data), options])
         stage = f"{folder}/{name}/{split}" + (f".seed{seed}" if scope.used_seed else "")
         file = File(output, resolver.add(stage, words))
         if option == "output":
@@ -163,6 +167,8 @@ def _add_system(
     for seed in resolver.seeds:
         for split in plan.scored_splits:
             translate("translate", split, seed, "output", "/translations.txt")
+    if judge := _group(resolver.value(recipe.evaluate.get("judge"), first), "evaluate.judge"):
+        _add_judge(plan, resolver, name, judge)
     if submitted := resolver.value(written.get("submission"), first):
         split = _check_name(str(submitted), recipe)
         plan.submitted_splits.add(split)
@@ -173,6 +179,19 @@ def _add_system(
         _check_name(output, recipe, (*TAKEN, *recipe.stages, *plan.outputs))
         system.outputs[output] = _one_file(value, f"the output {output}")
     plan.outputs |= system.outputs
+
+
+def _add_judge(plan: Plan, resolver: Resolver, name: str, options: dict[str, Any]) -> None:
+    """Measure how often each seed's output finds its video, with `vmt retrieve`'s `options`."""
+    split, outputs = str(options.get("split")), plan.systems[name].translations
+    check_keys([split], outputs, "evaluate.judge needs a `split` that is scored, and there is no")
+    assert plan.data
+    for seed, file in outputs[split].items():
+        given = options | {"hypotheses": Word.of(file), "json": True}
+        words = to_words(["vmt", "retrieve", Word.of(plan.data), given])
+        folder, label = (f".seed{seed}", f", seed {seed}") if seed is not None else ("", "")
+        stage = resolver.add(f"translate/{name}/{split}.recall{folder}", words)
+        plan.recall[f"{name}, {split}{label}"] = File(f"/{JSON_OUTPUT}", stage)
 
 
 def _measurement(resolver: Resolver, section: str, name: str, node: Any) -> File | None:

@@ -107,8 +107,13 @@ class SystemScores:
     won_sweep: bool = False
 
     @property
-    def bleu(self) -> float:
-        return self.metrics["bleu"].mean
+    def main_metric(self) -> str:
+        """The metric that tables lead with, and that chooses a sweep's winner."""
+        return "cider" if "cider" in self.metrics else "bleu"
+
+    @property
+    def main(self) -> Summary:
+        return self.metrics[self.main_metric]
 
     @property
     def mark(self) -> str:
@@ -188,6 +193,14 @@ class SplitScores:
     def labels(self) -> dict[str, str]:
         return {name: METRICS[name].label for name in self._first.metrics}
 
+    @property
+    def main_metric(self) -> str:
+        return self._first.main_metric
+
+    @property
+    def main_label(self) -> str:
+        return METRICS[self.main_metric].label
+
     def marked(self, system: str) -> str:
         mark = self.systems[system].mark
         return f"{system} ({mark})" if mark else system
@@ -221,8 +234,9 @@ class SplitScores:
             )
         if any(each.won_sweep for each in self.systems.values()):
             cautions.append(
-                "This split chose the winners of the sweep by their BLEU, which flatters their "
-                "scores and p-values here. Only the winners are scored on other splits."
+                f"This split chose the winners of the sweep by their {self.main_label}, which "
+                "flatters their scores and p-values here. Only the winners are scored on other "
+                "splits."
             )
         if leaked := self._first.pairs_in_training:
             cautions.append(

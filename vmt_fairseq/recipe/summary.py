@@ -8,8 +8,9 @@ from vmt_fairseq.recipe.results import Results, Summary, SystemScores, gpu_cauti
 def format_results(results: Results) -> str:
     lines = []
     for split in results.splits.values():
+        main = split.main_label
         rows = [
-            ["system", *split.labels.values(), "length", "BLEU by seed", "against its controls"]
+            ["system", *split.labels.values(), "length", f"{main} by seed", "against its controls"]
         ]
         rows += [[split.marked(name), *_cells(scores)] for name, scores in split.systems.items()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -18,7 +19,7 @@ def format_results(results: Results) -> str:
         lines += [*split.signatures, *split.cautions, ""]
     if lines:
         lines.append("Means over seeds, +- their standard deviation.")
-        lines.append("A gain in BLEU has its two-sided p, and in brackets its 95% interval.")
+        lines.append(f"A gain in {main} has its two-sided p, and in brackets its 95% interval.")
     if caution := gpu_caution(results.gpus):
         lines.append(caution)
     for name, recall in results.recall.items():
@@ -32,11 +33,12 @@ def _mean(summary: Summary) -> str:
 
 
 def _cells(scores: SystemScores) -> list[str]:
-    gains = {control: each.gains["bleu"] for control, each in scores.controls.items()}
+    main = scores.main_metric
+    gains = {control: each.gains[main] for control, each in scores.controls.items()}
     return [
         *map(_mean, scores.metrics.values()),
         f"{scores.length_ratio.mean:.3f}",
-        " ".join(f"{run.scores['bleu']:.2f}" for run in scores.runs if run.seed is not None),
+        " ".join(f"{run.scores[main]:.2f}" for run in scores.runs if run.seed is not None),
         "; ".join(
             f"{gain.value:+.2f} on {control} (p = {gain.p_value:.3f}) "
             + "[{:+.2f}, {:+.2f}]".format(*gain.interval)

@@ -57,7 +57,7 @@ class Sweep:
 
     def final_plan(self, validation: SplitScores) -> Plan:
         """The first plan, plus the other splits for each system's best candidate in validation."""
-        ranked = sorted(self._systems, key=lambda name: -validation.systems[name].bleu)
+        ranked = sorted(self._systems, key=lambda name: -validation.systems[name].main.mean)
         winners = {_base(name): name for name in reversed(ranked)}
         plan = self._plan(finalists=winners.values())
         plan.winners = [name for name in winners.values() if VARIANT in name]
@@ -98,7 +98,8 @@ class Sweep:
     def _measurements(self, section: str, used: set[str]) -> dict[str, File]:
         """Measure only the models of the stages in `used`, since it may read a test split."""
         found = {}
-        for name in getattr(self._recipe, section):
+        plans = self._plans.values()
+        for name in dict.fromkeys(name for plan in plans for name in getattr(plan, section)):
             files = {
                 combination: self._file(file, combination)
                 for combination, plan in self._plans.items()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from vmt_fairseq.data import FeatureStore
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.errors import InputError
-from vmt_fairseq.evaluation.metrics import TOKENIZERS
+from vmt_fairseq.evaluation.metrics import TOKENIZERS, Cider, MetricSettings
 from vmt_fairseq.files import check_line_counts, read_lines
 from vmt_fairseq.recipe.facts import Kind
 from vmt_fairseq.recipe.records import RewardSettings
@@ -32,7 +32,7 @@ class Sentence:
     reference: str
     #: These three are pairs: before fine-tuning, and after.
     marked: tuple[Marked, Marked]
-    bleu: list[float]
+    scores: list[float]
     cosine: list[float] | None
 
 
@@ -50,6 +50,7 @@ class Change:
     before: str
     training: str
     split: str
+    #: The first is empty for a captioner, whose `source` is the id of the video.
     langs: tuple[str, str]
     sentences: int
     changed: int
@@ -107,7 +108,9 @@ def _comparisons(run: Run) -> Iterator[tuple[_Output, StageOnDisk, _Output]]:
 
 def _compare(run: Run, before: _Output, training: StageOnDisk, after: _Output) -> Change:
     data, split = run.data(), after.split
-    sources, references = (data.text(split, lang) for lang in data.langs)
+    source_lang, target_lang = data.manifest.source_lang, data.manifest.target_lang
+    sources = data.text(split, source_lang) if source_lang else data.ids(split)
+    references = data.text(split, target_lang)
     old, new = (read_lines(run.locate(output.path)) for output in (before, after))
     check_line_counts({before.path: old, after.path: new, f"split {split}": references})
 
@@ -116,15 +119,15 @@ def _compare(run: Run, before: _Output, training: StageOnDisk, after: _Output) -
     own = rewards.bleu_tokenizer
     tokenizer = own if own and own in TOKENIZERS else data.manifest.bleu_tokenizer
     rewards = replace(rewards, bleu_tokenizer=tokenizer)
-    reward = SentenceBleu(RewardContext(None, rewards, tokenizer, None, None))
     lines = [line for line in range(len(old)) if old[line] != new[line]]
-    bleu = {
-        line: reward(
-            Candidates([old[line], new[line]], [references[line]] * 2, [0, 0], {})
-        ).tolist()
-        for line in lines
-    }
-    gain = {line: second - first for line, (first, second) in bleu.items()}
+    if source_lang:
+        reward = SentenceBleu(RewardContext(None, rewards, tokenizer, None, None))
+        both = [reward(Candidates(text, references, [0] * len(text), {})) for text in (old, new)]
+    else:
+        cider, every = Cider(MetricSettings(tokenizer)), data.references(split)
+        both = [cider.sentence_scores(cider.statistics(text, every)) / 100 for text in (old, new)]
+    scores = {line: [float(each[line]) for each in both] for line in lines}
+    gain = {line: second - first for line, (first, second) in scores.items()}
     better = sorted((line for line in lines if gain[line] > 0), key=lambda line: -gain[line])
     worse = sorted((line for line in lines if gain[line] < 0), key=lambda line: gain[line])
 
@@ -139,14 +142,14 @@ def _compare(run: Run, before: _Output, training: StageOnDisk, after: _Output) -
     def describe(line: int) -> Sentence:
         marked = mark(*map(_cut, pairs[line]), by_character=tokenizer in ("char", "zh"))
         source, reference = _cut(sources[line]), _cut(references[line])
-        return Sentence(line + 1, source, reference, marked, bleu[line], cosines.get(line))
+        return Sentence(line + 1, source, reference, marked, scores[line], cosines.get(line))
 
     return Change(
         system=after.system,
         before=before.system,
         training=training.name,
         split=split,
-        langs=data.langs,
+        langs=(source_lang, target_lang),
         sentences=len(old),
         changed=len(lines),
         better=Side(len(better), [describe(line) for line in better[:SHOWN]]),

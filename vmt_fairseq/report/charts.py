@@ -152,7 +152,7 @@ def _group(title: str, trainings: list[tuple[str, _Curves]]) -> ChartGroup:
 
 @dataclass(frozen=True)
 class SweepChart:
-    """Validation BLEU against the values of one setting, which are evenly spaced."""
+    """The main validation score against the values of one setting, which are evenly spaced."""
 
     setting: str
     #: The position and the label of each value.
@@ -172,19 +172,20 @@ def sweep_chart(validation: SplitScores) -> SweepChart | None:
     with suppress(ValueError):
         values = sorted(values, key=float)
     x = Axis(-0.5, len(values) - 0.5, 1, LEFT, RIGHT)
-    y = Axis.over([scores.bleu for scores in validation.systems.values()], BOTTOM, TOP)
+    y = Axis.over([scores.main.mean for scores in validation.systems.values()], BOTTOM, TOP)
     lines = defaultdict(list)
     for place, value in enumerate(values):
         for name, scores in validation.systems.items():
             # A system that the setting does not change is a level line to compare with.
             if scores.settings.get(setting, value) == value:
                 line = name.replace(f"{VARIANT}{setting}={value}", "", 1)
-                lines[line].append((x.at(place), y.at(scores.bleu), scores))
+                lines[line].append((x.at(place), y.at(scores.main.mean), scores))
     return SweepChart(setting, [(x.at(n), value) for n, value in enumerate(values)], y, dict(lines))
 
 
 def gain_axis(split: SplitScores) -> Axis:
-    ends = [end for _, _, each in split.comparisons for end in each.gains["bleu"].interval]
+    gains = (each.gains[split.main_metric] for _, _, each in split.comparisons)
+    ends = [end for gain in gains for end in gain.interval]
     return Axis.over([0, *ends], 16, 204)
 
 

@@ -8,6 +8,8 @@ import torch
 
 from vmt_fairseq import compat
 from vmt_fairseq.data.devices import upload
+from vmt_fairseq.data.features.store import FeatureStore
+from vmt_fairseq.data.video_dataset import VideoBatch
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.matching.matcher import BATCH, Matcher, Tokenized
 from vmt_fairseq.matching.preference import check_preference
@@ -35,7 +37,9 @@ class MatcherCosine(Reward):
             )
         self._lang, self._tokenized = context.lang, _target_form(context)
         self.matcher = Matcher.load(name, cpu=True)
-        self.matcher.check_features(store)
+        own = context.cfg.matcher_features
+        self._store = FeatureStore(own) if own else store
+        self.matcher.check_features(self._store)
         self.matcher.check_text(self._lang, tokenized=self._tokenized)
         self._started = False
 
@@ -48,7 +52,7 @@ class MatcherCosine(Reward):
             if not self.context.cfg.skip_matcher_check:
                 self._check_training_data()
             self._started = True
-        batch = candidates.sample["video"]
+        batch = self._videos(candidates.sample["video"])
         videos = [batch.of_sentence[sentence] for sentence in candidates.sentences]
         judged = [index for index, video in enumerate(videos) if video is not None]
         if not judged:
@@ -66,15 +70,24 @@ class MatcherCosine(Reward):
         cosines = dict(zip(judged, values, strict=True))
         return [cosines.get(index) for index in range(len(videos))]
 
+    def _videos(self, batch: VideoBatch) -> VideoBatch:
+        """The batch's videos as the matcher sees them."""
+        if not self.context.cfg.matcher_features:
+            return batch
+        if missing := [video for video in batch.ids if video not in self._store]:
+            raise InputError(f"--matcher-features {self._store.path} lacks {missing[0]!r}.")
+        ids = [None if row is None else batch.ids[row] for row in batch.of_sentence]
+        return VideoBatch.read(self._store, ids)
+
     def _check_training_data(self) -> None:
         task, split = self.context.task, compat.train_subset(self.context.task)
-        dataset, store = task.datasets.get(split, ()), task.video_features
+        dataset, store = task.datasets.get(split, ()), self._store
         check = partial(check_preference, self.matcher, lang=self._lang, tokenized=self._tokenized)
 
         def pair(row: int) -> tuple[str, np.ndarray | None]:
             batch = dataset.collater([dataset[row]])
             reference = self.context.detokenize(batch["target"][0].tolist())
-            return reference, next(iter(batch["video"].features.numpy()), None)
+            return reference, next(iter(self._videos(batch["video"]).features.numpy()), None)
 
         if check(pair, len(dataset)) or not self.context.cfg.untranslated_share:
             return
