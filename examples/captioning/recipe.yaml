@@ -36,7 +36,7 @@ settings:
     lr: 3e-3
     lr_scheduler: polynomial_decay
     warmup_updates: 200
-    max_update: 3000
+    max_update: 2500
     total_num_update: ${xe.max_update}
     max_tokens: 2048
     save_interval_updates: 500
@@ -55,8 +55,8 @@ settings:
     scst_samples: 5
     lr: 2e-4
     batch_size: 32
-    max_update: 600
-    save_interval_updates: 200
+    max_update: 500
+    save_interval_updates: 250
     log_samples: 2
   visual_weight: 2
   kl_weight: 0     # for the two systems with a matcher

@@ -327,7 +327,9 @@ def test_every_recipe_takes_prepared_data_and_a_matchers_hub_name():
         assert not {"prepare", "matcher"} & set(made)
         assert any(f" {name} " in command for command in made.values())
         assert not any(f"/{name}" in command for command in made.values())
-    assert "--source-lang de --target-lang en" in stages(VATEX, "prepared=/d", "target=de")["reverse"]
+    assert (
+        "--source-lang de --target-lang en" in stages(VATEX, "prepared=/d", "target=de")["reverse"]
+    )
 
 
 def test_the_pictures_recipe_can_mask_every_word():

@@ -10,6 +10,7 @@ from fairseq.sequence_generator import SequenceGenerator
 
 import vmt_fairseq as vmt
 from tests import toy
+from tests.commands import run
 from vmt_fairseq.cli.main import main
 from vmt_fairseq.data.prepared import PreparedData
 from vmt_fairseq.decoding.generator import FastGenerator, accelerated
@@ -79,6 +80,14 @@ def test_it_learns_what_the_video_shows_and_validates_as_vmt_score_does(
     score = vmt.score(lines, PreparedData(data).references("valid"), metrics="cider")
     [logged] = toy.logged(training, "valid")
     assert (logged["cider"], logged["bleu"]) == (round(score.cider, 2), round(score.bleu, 2))
+
+
+def test_fairseq_generate_decodes_each_video_once(data, checkpoint, toy_features):
+    options = ["--user-dir", "vmt_fairseq", "--task", "video_captioning", "--gen-subset", "train"]
+    options += ["--path", checkpoint, "--video-features", toy_features, "--num-workers", 0]
+    printed = run("fairseq-generate", data, "--cpu", *options).stdout
+    assert len(re.findall(r"^H-", printed, re.MULTILINE)) == 48
+    assert float(re.search(r"BLEU4 = ([\d.]+)", printed)[1]) > 50
 
 
 def test_the_engine_computes_what_the_model_does(data, toy_features):

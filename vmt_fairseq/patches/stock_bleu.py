@@ -104,7 +104,8 @@ class GenerationScorer:
             return [list(self._decoded_references.values())]
         is_target = lang == data.manifest.target_lang
         whole = data.references(split) if is_target else [data.text(split, lang)]
-        return [[lines[row] for row in self._outputs] for lines in whole]
+        # sacreBLEU would take a blank for the shortest reference, so the first stands in for it.
+        return [[lines[row] or whole[0][row] for row in self._outputs] for lines in whole]
 
     def _bleu(self) -> tuple[Any, Any]:
         scorer = sacrebleu.BLEU(tokenize=self._text.bleu_tokenizer, force=True)

@@ -24,7 +24,9 @@ class _BlankSourceDataset(LanguagePairDataset):
     def __init__(self, split: str, targets: list[list[int]], dictionary: Dictionary) -> None:
         blanks = [torch.tensor([dictionary.eos()])] * len(targets)
         tokens, sizes = [*map(torch.tensor, targets)], [*map(len, targets)]
-        super().__init__(blanks, [1] * len(blanks), dictionary, tokens, sizes, dictionary)
+        # A test set may have no captions at all.
+        target_side = (tokens, sizes) if max(sizes, default=0) > 1 else (None, None)
+        super().__init__(blanks, [1] * len(blanks), dictionary, *target_side, dictionary)
         self._split = split
 
     def collater(self, samples: list[Any], **options: Any) -> dict[str, Any]:
@@ -35,8 +37,8 @@ class _BlankSourceDataset(LanguagePairDataset):
 class _BlankSourceTask(TranslationTask):
     """Takes the place of fairseq's reading of binarised pairs."""
 
-    #: Whether training has an example for each caption, and not one for each video.
-    _trains_on_each_caption = True
+    #: Cross-entropy trains on an example for each caption. All else has one for each video.
+    _trains_on_each_caption = False
 
     def __init__(self, cfg: Any, data: CaptionData) -> None:
         dictionary = data.vocabulary(data.lang).dictionary
@@ -94,6 +96,7 @@ class VideoCaptioningTask(VideoTranslationTask, _BlankSourceTask):
         dataset = self.datasets[split]
         # Without its video an example is of no use, even under --missing-videos keep.
         dataset.drop_missing = True
+        # Training and validation cannot use a video without captions either.
         if hasattr(self, "_validation"):
             dataset.found &= dataset.dataset.tgt_sizes > 1
 
