@@ -14,12 +14,13 @@ from fairseq.data import LanguagePairDataset
 from fairseq.modules import FairseqDropout
 from fairseq.sequence_generator import SequenceGenerator
 from omegaconf import OmegaConf
-from scipy.stats import chisquare
+from scipy.stats import chisquare, zscore
 
 from tests import toy
 from tests.decoding.helpers import unpadded
 from vmt_fairseq.decoding import engine_policy, policy
 from vmt_fairseq.engine import decoder, encoder, layers
+from vmt_fairseq.rl import advantages
 from vmt_fairseq.training import drift
 
 BOS, PAD, EOS, UNK, A, B = range(6)
@@ -130,6 +131,29 @@ def test_loss_and_gradient_equal_the_formula(make, decoded, samples, temperature
         gradients = toy.gradient(loss, model), toy.gradient(expected, model)
         torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
     assert informative >= 4
+
+
+def test_scaled_rewards_are_weighted_standard_scores(make, monkeypatch):
+    options = ["--scst-baseline", "leave-one-out", "--scst-samples", 3, "--scale-rewards"]
+    task, model, criterion = make(*options, "--extra-rewards", "chrf=0.5")
+    samples = [(A, B, EOS), (A, EOS), (B, B, EOS)]
+    replace_rollouts(monkeypatch, lambda *_, **__: padded(samples))
+    loss, _, log = criterion(model, batch(task, [0]))
+
+    bleu = [reward(0, tokens) / 2 for tokens in samples]
+    chrf = [sacrebleu.sentence_chrf(text, ["a b"]).score / 100 for text in ("a b", "a", "b b")]
+    scaled = 2 * zscore(bleu) + 0.5 * zscore(chrf)
+    # The scores sum to zero, so the mean of the other two is minus half of one's own.
+    terms = zip(1.5 * scaled, samples, strict=True)
+    expected = -sum(advantage * log_prob(model, 0, tokens) for advantage, tokens in terms) / 3
+    torch.testing.assert_close(loss, expected, atol=1e-5, rtol=1e-4)
+    assert log["total/reward"] == pytest.approx(2 * sum(bleu) + 0.5 * sum(chrf))
+
+
+def test_scaling_gives_zeros_where_a_reward_tells_nothing():
+    rewards = torch.tensor([[0.3, 0.3], [0.3, 0.3 + 1e-7], [torch.nan] * 2, [0.3, 0.31]])
+    scaled = advantages.on_one_scale(rewards.double())
+    assert scaled.tolist() == [[0, 0], [0, 0], [0, 0], [-1, 1]]
 
 
 def test_dropout_is_fairseqs_in_the_encoder_and_in_scoring_but_not_in_decoding(

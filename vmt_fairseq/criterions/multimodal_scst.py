@@ -159,16 +159,18 @@ class MultimodalScstCriterion(MeansCriterion):
         greedy, samples = rollouts[:1] if against_greedy else None, rollouts[-count:]
         log = _entries(self._diagnostics.of_training(batch, greedy, samples, logged=logged))
 
-        rewards = rollouts.rewards
+        # A greedy translation that was made only to be shown must not change what is learnt.
+        compared = rollouts if against_greedy else samples
+        rewards = self._scaled_rewards(compared) if cfg.scale_rewards else compared.rewards
         if self._drift:
             on_engine, inputs = not isinstance(policy, GeneralPolicy), sample["net_input"]
-            drift = self._drift.log_ratios(model, on_engine, inputs, batch.prompt, tokens)
+            drift = self._drift.log_ratios(model, on_engine, inputs, batch.prompt, compared.tokens)
             rewards = rewards - cfg.kl_weight * drift
             log |= mean_entries("kl", float(drift[:, -count:].sum()), samples.rewards.numel())
         if greedy:
             advantage = advantages.against_greedy(rewards[:, 1:], rewards[:, 0])
         else:
-            advantage = advantages.leave_one_out(rewards[:, -count:])
+            advantage = advantages.leave_one_out(rewards)
 
         tokens, weights = samples.tokens, advantage.float() / count
         temperatures = [cfg.scst_temperature] * count
@@ -188,6 +190,13 @@ class MultimodalScstCriterion(MeansCriterion):
         if cfg.untranslated_share:
             log |= mean_entries("untranslated", len(batch.ids) - pairs, len(batch.ids))
         return loss, log
+
+    def _scaled_rewards(self, rollouts: Rollouts) -> Tensor:
+        scaled = [
+            weight * advantages.on_one_scale(rollouts.parts[name])
+            for name, weight in self.rewards.weights.items()
+        ]
+        return torch.stack(scaled).sum(dim=0)
 
     def _validate(
         self, model: Any, policy: Policy, sample: dict[str, Any]

@@ -39,6 +39,9 @@ class ScstConfig(TargetTextConfig, ChanceCheckConfig, CudaGraphsConfig):
     visual_weight: float = _option(1.0, "weight of the matcher's cosine; 0 needs no video")
     text_weight: float = _option(2.0, "weight of sentence BLEU, which runs from 0 to 1")
     extra_rewards: str = _option("", "more rewards and their weights, such as chrf=1,mine=0.5")
+    scale_rewards: bool = _option(
+        False, "divide each reward by its spread among a sentence's translations, before its weight"
+    )
     untranslated_share: float = _option(
         0.0, "share of sentences that have no translation, and get the rewards that need none"
     )
