@@ -205,11 +205,6 @@ def _add_text_options(
         action="store_true",
         help="learn one vocabulary for both languages, as --share-all-embeddings needs",
     )
-    parser.add_argument(
-        "--skip-fit-check",
-        action="store_true",
-        help="accept text that does not fit the subwords and dictionaries of --like",
-    )
     parser.set_defaults(run=partial(_run, read))
 
 
@@ -230,6 +225,11 @@ def _add_form_options(
     )
     subwords.add_argument(
         "--like", type=Path, metavar="DIR", help="reuse DIR's dictionaries and subwords"
+    )
+    parser.add_argument(
+        "--skip-fit-check",
+        action="store_true",
+        help="accept text that does not fit the subwords and dictionaries of --like",
     )
 
 
@@ -425,6 +425,7 @@ def _run_captions(args: argparse.Namespace) -> None:
         tokenized=args.tokenized,
         vocab_size=args.vocab_size,
         like=args.like,
+        check_fit=not args.skip_fit_check,
         only_videos_in=args.only_videos_in,
         options=_table_options(args, (args.lang,)),
     )

@@ -1,14 +1,18 @@
 """A prepared folder as a captioner sees it."""
 
+import logging
 from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 
 from vmt_fairseq.data.ids import video_key, without_caption_number
+from vmt_fairseq.data.overlap import Footage
 from vmt_fairseq.data.prepared import PreparedData, SplitCounts
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for
-from vmt_fairseq.errors import InputError
+from vmt_fairseq.errors import InputError, name_some
+
+logger = logging.getLogger(__name__)
 
 #: What a captioner has in place of a source language.
 VIDEO = "video"
@@ -53,7 +57,23 @@ class CaptionData(PreparedData):
                 own += [text] if text.strip() else []
         for own in filter(None, captions.values()):
             own.insert(0, own.pop(own.index(sorted(own, key=len)[len(own) // 2])))
+        if split == "train" and stored.manifest.source_lang:
+            return self._without_held_out(captions)
         return captions
+
+    def _without_held_out(self, training: dict[str, list[str]]) -> dict[str, list[str]]:
+        """A translator's splits may share videos, but a captioner would learn its references."""
+        splits = self.stored.manifest.splits
+        names = (name for name, counts in splits.items() if name != "train" and counts.has_ids)
+        ids = (video for name in names for video in self.by_video(name))
+        held_out = Footage(ids, "the held-out splits")
+        others = {x: own for x, own in training.items() if not held_out.overlapping(x, "train")}
+        if shared := [video for video in training if video not in others]:
+            logger.warning(
+                f"{len(shared):,} of the {len(training):,} videos of train overlap a held-out "
+                f"video, and are left out: {name_some(shared)}"
+            )
+        return others
 
     @property
     def files(self) -> list[Path]:

@@ -79,8 +79,9 @@ def test_every_kind_of_file_gives_the_same_folder(tmp_path, capsys, kind):
     assert CaptionData(data.folder).by_video("valid") == CAPTIONS["valid"]
 
 
-def test_chinese_is_never_tokenised_and_a_test_set_needs_no_captions(tmp_path):
-    blind = json.dumps([{"videoID": "-x_1_11", "enCap": ["A dog."]}])
+@pytest.mark.parametrize("others", [{"enCap": ["A dog."]}, {}], ids=["public", "private"])
+def test_chinese_is_never_tokenised_and_a_test_set_needs_no_captions(tmp_path, others):
+    blind = json.dumps([{"videoID": "-x_1_11"} | others])
     data = prepare(tmp_path, both(vatex) | {"test": blind}, "--tokenized", lang="zh")
     assert (data.text("valid", "zh"), data.manifest.bleu_tokenizer) == (["狗。"] * 2, "char")
     assert CaptionData(data.folder).ids("test") == ["-x_1_11"]
@@ -94,6 +95,22 @@ def test_like_gives_the_subwords_and_the_form(tmp_path):
     second = prepare(tmp_path / "more", files, "--like", first.folder)
     assert second.text("train", "en") == ["a dog !"] and second.manifest.bleu_tokenizer == "none"
     assert second.vocabulary("en").symbols == first.vocabulary("en").symbols
+
+
+def test_like_refuses_captions_that_its_subwords_cannot_write(tmp_path, capsys):
+    like = "--like", prepare(tmp_path, both(coco)).folder
+    (tmp_path / "more").mkdir()
+    files = {"train": "5.jpg\t一只狗在跑。", "valid": coco("valid")}
+    prepare(tmp_path / "more", files, *like, status=1)
+    assert "of the training captions are unknown" in capsys.readouterr().err
+    prepare(tmp_path / "more", files, *like, "--skip-fit-check")
+
+
+def test_an_image_that_coco_lists_twice_has_its_captions_once(tmp_path):
+    content = json.loads(coco("valid"))
+    content["images"] *= 2
+    data = prepare(tmp_path, {"train": coco("train"), "valid": json.dumps(content)})
+    assert CaptionData(data.folder).by_video("valid") == CAPTIONS["valid"]
 
 
 def test_videos_that_are_held_out_or_lack_captions_or_features_are_named(tmp_path, caplog):
@@ -116,6 +133,8 @@ def test_videos_that_are_held_out_or_lack_captions_or_features_are_named(tmp_pat
         (karpathy("train"), "--splits restval=train"),
         (coco("train").replace('"caption"', '"bbox"'), "looks like COCO's JSON, but is not"),
         (coco("train").replace('"id": 10', '"id": 11'), "image 10, which `images` lacks"),
+        (coco("train").replace(": 20", ": 10"), "the id 10 to both 1.jpg and 2.jpg"),
+        ("image,caption\n1.jpg,\"['A dog.', 'It runs.']\"", "line 2 has a list of captions"),
         (vatex("train").replace('"A cat."', "7"), "id 2.jpg: `caption` is no text"),
         (vatex("train").replace("enCap", "other"), "have no en caption"),
         (coco("train")[:-5], "is not JSON"),
@@ -147,3 +166,15 @@ def test_a_folder_of_pairs_gives_each_video_once_with_all_its_captions(tmp_path)
     assert (manifest.format_version, data.manifest.bleu_tokenizer) == (2, "13a")
     assert data.ids("train") == ["1.jpg", "2.jpg", "3.jpg"]
     assert data.references("train") == [["d d", "c", "e"], ["b b b", "", ""], ["a", "", ""]]
+
+
+def test_a_folder_of_pairs_keeps_held_out_videos_out_of_training(tmp_path, caplog):
+    splits = {
+        "train": Split(["a", "b", "c"], ["x", "y", "z"], ["1.jpg", "2.jpg", "film_0_5"]),
+        "valid": Split(["d", "e"], ["v", "w"], ["2", "film_4_9"]),
+        "test": Split(["f"], ["u"], None),
+    }
+    write_data(tmp_path / "data", splits, source_lang="en", target_lang="de", tokenized=False)
+    data = CaptionData(tmp_path / "data")
+    assert (data.ids("train"), data.references("train")) == (["1.jpg"], [["x"]])
+    assert data.ids("valid") == ["2", "film_4_9"] and "left out: 2.jpg, film_0_5" in caplog.text

@@ -13,6 +13,7 @@ from vmt_fairseq.data.features.store import FeatureStore
 from vmt_fairseq.data.ids import video_key, without_caption_number
 from vmt_fairseq.data.overlap import Footage
 from vmt_fairseq.data.prepared import Manifest, PreparedData, is_test_set
+from vmt_fairseq.data.text import fit
 from vmt_fairseq.data.text.form import TextForm
 from vmt_fairseq.data.text.languages import bleu_tokenizer_for, has_unspaced_script
 from vmt_fairseq.data.text.vocabulary import Vocabulary
@@ -31,6 +32,7 @@ def prepare_captions(
     tokenized: bool = False,
     vocab_size: int | None = None,
     like: Path | None = None,
+    check_fit: bool = True,
     only_videos_in: Path | None = None,
     options: TableOptions,
 ) -> Manifest:
@@ -57,6 +59,9 @@ def prepare_captions(
         for video in videos:
             video.captions = form.apply(video.captions, lang)
     training = [text for video in splits["train"] for text in video.captions]
+    if vocabulary and check_fit:
+        dictionary = f"dict.{lang}.txt in {like}"
+        fit.check_fit(vocabulary, training, text="the training captions", dictionary=dictionary)
     return write_captions(
         out,
         splits,

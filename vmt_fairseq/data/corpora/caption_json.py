@@ -31,7 +31,9 @@ def read_published(path: Path, lang: str, encoding: str | None) -> PublishedCapt
     except (ValueError, RecursionError):
         return None
     first = content[0] if isinstance(content, list) and content else None
-    if isinstance(first, dict) and first.keys() & CAPTION_KEYS.values():
+    keys = set(first) if isinstance(first, dict) else set()
+    # VATEX's private test set, which the challenge scores, has nothing but ids.
+    if keys == {"videoID"} or keys.intersection(CAPTION_KEYS.values()):
         kind, reader = "VATEX's", _vatex(content, lang, path)
     elif not (isinstance(content, dict) and isinstance(content.get("images"), list)):
         return None
@@ -69,10 +71,18 @@ def _karpathy(content: dict[str, Any]) -> Iterator[_Video]:
 
 
 def _coco(content: dict[str, Any], path: Path) -> Iterator[_Video]:
-    captions: dict[Any, list[Any]] = {image["id"]: [] for image in content["images"]}
+    captions: dict[Any, list[Any]] = {}
+    names: dict[Any, str] = {}
+    for image in content["images"]:
+        if (name := names.setdefault(image["id"], image["file_name"])) != image["file_name"]:
+            raise InputError(
+                f"{path} gives the id {image['id']!r} to both {name} and {image['file_name']}, so "
+                "their captions cannot be told apart. Give each image its own id."
+            )
+        captions[image["id"]] = []
     for annotation in content.get("annotations", ()):
         if (image_id := annotation["image_id"]) not in captions:
             raise InputError(f"{path} has a caption of image {image_id!r}, which `images` lacks.")
         captions[image_id].append(annotation["caption"])
-    for image in content["images"]:
-        yield image["file_name"], captions[image["id"]], None, image["id"]
+    for image_id, name in names.items():
+        yield name, captions[image_id], None, image_id

@@ -11,6 +11,9 @@ from vmt_fairseq.data.ids import IdIndex, distinct_videos
 from vmt_fairseq.errors import InputError
 from vmt_fairseq.files import read_lines
 
+#: What pandas writes into a cell that held a list of captions.
+_LIST_IN_A_CELL = re.compile(r"""\[ ?["'].*["'] ?\]""")
+
 
 def read_caption_table(
     path: Path, lang: str, options: TableOptions, held_out: Iterable[str] = ()
@@ -66,7 +69,14 @@ def _table(
 def _cells(table: Table, ids: int, texts: list[int]) -> list[tuple[str, str]]:
     if "" in (videos := table.ids(ids)):
         raise InputError(f"{table.path}, {table.rows[videos.index('')][0]} has no id. Add one.")
-    found = zip(videos, *map(table.sentences, texts), strict=True)
+    columns = [*map(table.sentences, texts)]
+    for (place, _), *row in zip(table.rows, *columns, strict=True):
+        if any(map(_LIST_IN_A_CELL.fullmatch, row)):
+            raise InputError(
+                f"{table.path}, {place} has a list of captions in one cell. Give each caption its "
+                "own row, or save the table as JSON."
+            )
+    found = zip(videos, *columns, strict=True)
     return [(video, text) for video, *row in found for text in row]
 
 
