@@ -1,5 +1,5 @@
 # Reward fine-tuning of a checkpoint that you have. The result is DIR/final.pt.
-# The settings were tried on Multi30K's validation set, for a model of two million weights.
+# The settings were chosen on the validation sets of Multi30K and VATEX, for models of 2 million weights.
 format_version: 1
 
 inputs:
@@ -13,11 +13,12 @@ settings:
   systems: [start, both]  # the controls are: longer, cross_entropy, bleu, visual
   splits: [valid]
   metrics: [bleu, chrf]
-  visual_weight: 1        # α
+  visual_weight: 0.4      # α
   rewards:                # add your own as in +rewards.mine=0.5
-    bleu: 1.5
-    chrf: 0.5
+    bleu: 2
+    chrf: 0
     matcher: ${visual_weight}
+  visual_kl_weight: ${visual_weight}  # holds the system `visual` near its start
   average_last: 8
   decode:
     beam: 5
@@ -30,7 +31,8 @@ settings:
     clip_norm: 2
     batch_size: 128
     max_update: 1640
-    summed_hinge_updates: 500
+    corrupted_captions: true
+    summed_hinge_updates: 200
     no_epoch_checkpoints: true
     num_workers: 0
   training:               # options of fine-tuning and of its control
@@ -39,12 +41,13 @@ settings:
     optimizer: adam
     lr: 3e-4
     no_epoch_checkpoints: true
-    disable_validation: true  # the result is an average, not the best checkpoint
+    eval_bleu_args: {beam: 1}  # for the curves. The result is an average, not the best checkpoint
     keep_interval_updates: ${average_last}
     num_workers: 0
     log_interval: 20
   scst:
     criterion: multimodal_scst
+    scale_rewards: true
     scst_baseline: leave-one-out
     scst_samples: 4
     scst_temperature: 0.7
@@ -68,7 +71,9 @@ derived:
     else: ${stage.matcher}/checkpoint_best.pt
   judge: {matcher_path: "${trained_matcher}", video_features: "${features}", missing_videos: keep}
   text_rewards: {rewards: {merge: ["${rewards}", {matcher: 0}]}}
-  visual_reward: [{rewards: {matcher: "${rewards.matcher}"}}, "${judge}"]
+  visual_reward:
+    - {rewards: {matcher: "${rewards.matcher}"}, kl_weight: "${visual_kl_weight}"}
+    - ${judge}
   all_rewards:
     if: ${features}
     then: [{rewards: "${rewards}"}, "${judge}"]

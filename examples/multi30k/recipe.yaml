@@ -19,11 +19,12 @@ settings:
   target: de
   vocab_size: 10000            # for both languages together
   missing_videos: keep         # a pair whose image has no features gets the text rewards alone
-  visual_weight: 1             # α
+  visual_weight: 0.4           # α
   rewards:                     # add your own as in +rewards.mine=0.5
-    bleu: 1.5
-    chrf: 0.5
+    bleu: 2
+    chrf: 0
     matcher: ${visual_weight}
+  visual_kl_weight: ${visual_weight}  # holds the system `visual` near its start
   average_last: 8              # checkpoints of a fine-tuning
   decode:
     beam: 5
@@ -37,38 +38,39 @@ settings:
     log_interval: 20
   translation:                 # options of every stage that trains a translator
     task: video_translation
-    max_tokens: 32768
+    max_tokens: 8192
     eval_bleu_args: {beam: 5, lenpen: 0.7}
   xe:
     arch: vmt_transformer_tiny
-    criterion: label_smoothed_cross_entropy
+    criterion: label_smoothed_cross_entropy_with_rdrop
+    rdrop_alpha: 3             # 0 turns R-Drop off
     label_smoothing: 0.1
-    warmup_updates: 600
+    warmup_updates: 800
     lr_scheduler: polynomial_decay
-    lr: 9e-3
+    lr: 5e-3
     adam_betas: (0.9, 0.98)
-    dropout: 0.25
-    max_update: 2500
+    dropout: 0.2
+    max_update: 8000
     share_all_embeddings: ${own_vocabulary}
-    attention_dropout: 0.1
-    activation_dropout: 0.1
-    weight_decay: 0.1
+    attention_dropout: 0
+    activation_dropout: 0
+    weight_decay: 0.05
     total_num_update: ${xe.max_update}
     save_interval: 1000        # an epoch is too short to save and validate after
     validate_interval: 1000
     save_interval_updates: 100
     keep_interval_updates: 5   # these are averaged
   bt_xe:                       # what differs from `xe` when there are back-translations
+    rdrop_alpha: 0
     dropout: 0.1
-    attention_dropout: 0
-    activation_dropout: 0
+    weight_decay: 0.1
+    update_freq: 4
     lr: 8e-3
     warmup_updates: 400
     max_update: 4000
     total_num_update: ${bt_xe.max_update}
   real_xe:                     # after that, on the real pairs alone
     arch: from_checkpoint
-    dropout: 0.2
     max_tokens: 4096
     lr: 1e-3
     warmup_updates: 30
@@ -76,7 +78,6 @@ settings:
     total_num_update: ${real_xe.max_update}
   more_xe:                     # the control, which takes as long as `scst`
     arch: from_checkpoint
-    max_tokens: 16384
     lr: ${scst.lr}
     lr_scheduler: fixed
     warmup_updates: null
@@ -87,7 +88,8 @@ settings:
     arch: video_matcher_tiny
     captions: all
     margin: 0.2
-    summed_hinge_updates: 500
+    corrupted_captions: true
+    summed_hinge_updates: 200
     batch_size: 128
     lr: 2e-3
     clip_norm: 2
@@ -95,6 +97,7 @@ settings:
   scst:
     arch: from_checkpoint
     criterion: multimodal_scst
+    scale_rewards: true
     scst_baseline: leave-one-out
     scst_samples: 4
     scst_temperature: 0.7
@@ -107,7 +110,6 @@ settings:
     batch_size: 128
     save_interval_updates: 40
     keep_interval_updates: ${average_last}
-    disable_validation: true   # the result is an average, not the best checkpoint
   backtranslate:
     beam: 5
     tag: ${own_vocabulary}
@@ -134,7 +136,7 @@ derived:
   more_options: {merge: ["${training}", "${translation}", "${xe}", "${more_xe}"]}
   all_rewards: {rewards: "${rewards}"}
   text_rewards: {rewards: {merge: ["${rewards}", {matcher: 0}]}}
-  visual_reward: {rewards: {matcher: "${rewards.matcher}"}}
+  visual_reward: {rewards: {matcher: "${rewards.matcher}"}, kl_weight: "${visual_kl_weight}"}
   xe_mean: {last: "${xe.keep_interval_updates}", out: "${here}/model.pt"}
   scst_mean: {last: "${average_last}", out: "${here}/model.pt"}
 

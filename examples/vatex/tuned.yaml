@@ -1,12 +1,17 @@
 # The paper's systems on VATEX, fine-tuned as examples/finetune does and not as the paper.
-# These settings were chosen on Multi30K, and have not been tried on VATEX.
+# The settings were chosen with stand_in.yaml. The rate is lower here, for a model of the paper's size.
 format_version: 1
 extends: recipe.yaml
 
 settings:
-  rewards: {bleu: 1.5, chrf: 0.5}  # the matcher keeps its weight
+  visual_weight: 0.4
+  rewards: {bleu: 1.5, chrf: 0.5}  # beside the matcher
+  visual_kl_weight: ${visual_weight}  # holds the system `visual` near its start, as no text reward does
   average_last: 8
+  matcher:
+    corrupted_captions: true
   scst:
+    scale_rewards: true
     scst_baseline: leave-one-out
     scst_samples: 4
     scst_temperature: 0.7
@@ -18,7 +23,9 @@ settings:
     batch_size: 128
     save_interval_updates: 40
     keep_interval_updates: ${average_last}
-    disable_validation: true       # the result is an average, not the best checkpoint
+
+derived:
+  visual_reward: {kl_weight: "${visual_kl_weight}"}
 
 stages:
   visual_mean: vmt average ${stage.visual} --last ${average_last} --out ${here}/model.pt
