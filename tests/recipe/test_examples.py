@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sacrebleu
 
@@ -29,6 +30,7 @@ from vmt_fairseq.report.run import Run
 ROOT = Path(__file__).parents[2]
 VATEX = ROOT / "examples/vatex/recipe.yaml"
 TUNED = ROOT / "examples/vatex/tuned.yaml"
+STAND_IN = ROOT / "examples/vatex/stand_in.yaml"
 FROM_CHECKPOINT = ROOT / "examples/multi30k/from_checkpoint.yaml"
 MULTI30K = ROOT / "examples/multi30k/recipe.yaml"
 PICTURES = ROOT / "examples/multi30k/pictures.yaml"
@@ -142,12 +144,28 @@ def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does():
     tuned = stages(TUNED, "missing_videos=keep")
     ours = options(tuned["both.seed1"])
     assert {name for name in theirs | ours if theirs.get(name) != ours.get(name)} == {
-        *["lr", "num-workers", "log-interval", "max-tokens", "eval-bleu-args"]
+        *["lr", "num-workers", "log-interval", "max-tokens", "text-weight", "extra-rewards"]
     }
     assert options(stages(MULTI30K)["both.seed1"])["lr"] == theirs["lr"]
     assert "chrf" in tuned["bleu.seed1"] and "chrf" not in tuned["visual.seed1"]
     decoded = [name for name in tuned if "/" in name and "transformer" not in name]
     assert all("_mean.seed" in tuned[name] and "_best" not in tuned[name] for name in decoded)
+
+
+def test_the_stand_in_recipe_differs_from_its_control_only_in_the_features():
+    made = stages(STAND_IN, "features=/classes.npz", "seeds=1,2")
+    right, wrong = (set(made[f"{name}.seed2"].split()) for name in ("both", "wrong"))
+    assert wrong - right == {"/run/shuffle/features.h5", "--skip-matcher-check", "/run/wrong.seed2"}
+    assert {"/run/transformer_mean/model.pt", "--scale-rewards"} <= right
+    assert "--corrupted-captions" in made["matcher"] and "--kl-weight" in made["visual.seed1"]
+
+
+def test_the_stand_in_features_are_equal_for_clips_of_one_class(tmp_path):
+    (tmp_path / "actions.tsv").write_bytes(b"\xef\xbb\xbfa\tsurfing\r\nb\tjudo\r\n\r\nc\tsurfing")
+    script, out = STAND_IN.with_name("class_features.py"), tmp_path / "classes.npz"
+    subprocess.run([sys.executable, script, tmp_path / "actions.tsv", out], check=True)
+    written = {clip: row.tolist() for clip, row in np.load(out).items()}
+    assert written == {"a": [0, 1], "b": [1, 0], "c": [0, 1]}
 
 
 def test_no_example_has_more_than_eight_branches():
@@ -304,14 +322,15 @@ def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
     recipes += [read_recipe(PICTURES, GIVEN), read_recipe(RETRIEVAL, GIVEN[:2])]
     recipes += [read_recipe(AMBIGUOUS, [*GIVEN[:3], "seeds=1"])]
     recipes += [read_recipe(UNTRANSLATED, [*GIVEN[:2], "seeds=1"])]
+    recipes += [read_recipe(STAND_IN, ["features=f.npz", "seeds=1", "systems=wrong"])]
     recipes += [read_recipe(COMMUTE, ["commute=/c", GIVEN[0], GIVEN[2]])]
     plans = [make_plan(recipe) for recipe in recipes]
     every_stage = [stage for plan in plans for stage in plan.stages]
-    assert sum(stage.trains for stage in every_stage) == 13 + 9 + 7 + 6 + 7
+    assert sum(stage.trains for stage in every_stage) == 13 + 9 + 7 + 6 + 7 + 3
     rewards = check_commands(plans[0], every_stage, tmp_path, check_vmt)
     # The manual's recipe gives no weights, so these are the criterion's own.
     assert rewards["tune.seed1"] == RewardSettings(2, 1, "exp", None)
-    assert rewards["bt_both.seed1"].extra_rewards == "chrf=0.5"
+    assert rewards["bt_both.seed1"].visual_weight == 0.4
     assert rewards["bleu.seed1"].visual_weight == 0 and "matcher" not in rewards
 
 
@@ -357,7 +376,7 @@ def test_a_fusion_run_reports_its_gate_and_awareness(toy_data, toy_translator, t
 def test_the_finetune_recipe_needs_no_features():
     made = stages(FINETUNE, "data=d", "start=s")
     assert "matcher" not in made and "--video" not in made["both.seed1"]
-    assert "--extra-rewards chrf=0.5 --visual-weight 0" in made["both.seed1"]
+    assert "--text-weight 2 --visual-weight 0" in made["both.seed1"]
 
 
 def test_the_finetune_recipe_leaves_an_averaged_model(toy_data, toy_translator, tmp_path, started):
@@ -371,6 +390,7 @@ def test_the_finetune_recipe_leaves_an_averaged_model(toy_data, toy_translator, 
     assert "matcher" in [folder.name for folder in started]
     training = tmp_path / "run/both.seed1"
     assert "reward_matcher" in (training / "log.txt").read_text()
+    assert [update for update, _ in read_curves(training / "log.txt")["valid/bleu"]] == [0, 2, 4]
     key = "decoder.layers.0.fc1.weight"
     second, fourth = (toy.weights(training / f"checkpoint_1_{n}.pt")[key] for n in (2, 4))
     assert not second.equal(fourth)
