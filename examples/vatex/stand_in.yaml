@@ -21,6 +21,8 @@ settings:
     num_workers: 0
     save_interval: 1000        # an epoch is too short to save and validate after
     validate_interval: 1000
+  translation:
+    max_tokens: null           # a model this small has room for 128 sentences in every fine-tuning batch
   xe:
     arch: vmt_transformer_tiny
     encoder_layers: 3
@@ -44,9 +46,10 @@ settings:
 derived:
   baseline: ${stage.transformer_mean}/model.pt
   submit: null
+  xe_translation: {merge: ["${translation}", {max_tokens: 2048}]}
 
 stages:
-  transformer: fairseq-train ${filtered} ${translation} ${training} ${xe}
+  transformer: fairseq-train ${filtered} ${xe_translation} ${training} ${xe}
   transformer_mean: vmt average ${stage.transformer} --last ${xe.keep_interval_updates} --out ${here}/model.pt
 
   # The control: both rewards, but the matcher sees another clip.

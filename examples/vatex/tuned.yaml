@@ -15,7 +15,7 @@ settings:
     scst_baseline: leave-one-out
     scst_samples: 4
     scst_temperature: 0.7
-    scst_dropout: 0.1
+    scst_dropout: 0.25
     bleu_smoothing: length-neutral
     lr: 1e-4
     clip_norm: null

@@ -144,7 +144,8 @@ def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does():
     tuned = stages(TUNED, "missing_videos=keep")
     ours = options(tuned["both.seed1"])
     assert {name for name in theirs | ours if theirs.get(name) != ours.get(name)} == {
-        *["lr", "num-workers", "log-interval", "max-tokens", "text-weight", "extra-rewards"]
+        *["lr", "num-workers", "log-interval", "max-tokens", "text-weight", "extra-rewards"],
+        "scst-dropout",
     }
     assert options(stages(MULTI30K)["both.seed1"])["lr"] == theirs["lr"]
     assert "chrf" in tuned["bleu.seed1"] and "chrf" not in tuned["visual.seed1"]
