@@ -78,7 +78,8 @@ def trainer_on(arguments, precision):
     trainer = Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
     assert trainer.cuda == bool(precision)
     if start := cfg.checkpoint.finetune_from_model:
-        trainer.model.load_state_dict(_weights(start))
+        # A model adds its new weights to the dictionary that it loads, so it gets a copy.
+        trainer.model.load_state_dict(dict(_weights(start)))
     return trainer
 
 

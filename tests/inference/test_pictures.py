@@ -177,10 +177,14 @@ def test_a_captioner_reads_files_as_it_reads_their_stored_features(
         "--arch video_captioner_tiny --decoder-layers 1 --encoder-embed-dim 32 --video-dropout 0 "
         "--max-update 30 --save-interval 99"
     )
-    path = toy.train(folder / "data", folder / "captioner", options)
-    assert vmt.Captioner.load(path, folder / "data").caption(stored) == TARGETS
+    # A captioner does not train on videos that are held out, as all in the shared folder are.
+    pairs = toy.Split(LINES, TARGETS, [Path(name).stem for name in FILES])
+    held_out = toy.Split(LINES, TARGETS, ["other"] * 3)
+    data = toy.write(folder / "captions", {"train": pairs, "valid": held_out})
+    path = toy.train(data, folder / "captioner", options)
+    assert vmt.Captioner.load(path, data).caption(stored) == TARGETS
     capsysbinary.readouterr()
-    argv = folder / "data", "--path", path, "--backbone", siglip, folder / "pictures"
+    argv = data, "--path", path, "--backbone", siglip, folder / "pictures"
     assert main(["caption", *map(str, argv)]) == 0
     rows = capsysbinary.readouterr().out.decode().splitlines()
     assert rows == sorted(f"{file}\t{text}" for file, text in zip(paths, TARGETS, strict=True))
