@@ -15,8 +15,8 @@ settings:
   metrics: [bleu, chrf]
   visual_weight: 0.4      # α
   rewards:                # add your own as in +rewards.mine=0.5
-    bleu: 2
-    chrf: 0
+    bleu: 1.5
+    chrf: 0.5
     matcher: ${visual_weight}
   visual_kl_weight: ${visual_weight}  # holds the system `visual` near its start
   average_last: 8

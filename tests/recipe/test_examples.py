@@ -144,8 +144,7 @@ def test_the_vatex_recipe_can_fine_tune_as_the_finetune_recipe_does():
     tuned = stages(TUNED, "missing_videos=keep")
     ours = options(tuned["both.seed1"])
     assert {name for name in theirs | ours if theirs.get(name) != ours.get(name)} == {
-        *["lr", "num-workers", "log-interval", "max-tokens", "text-weight", "extra-rewards"],
-        "scst-dropout",
+        *["lr", "num-workers", "log-interval", "max-tokens", "scst-dropout"]
     }
     assert options(stages(MULTI30K)["both.seed1"])["lr"] == theirs["lr"]
     assert "chrf" in tuned["bleu.seed1"] and "chrf" not in tuned["visual.seed1"]
@@ -331,7 +330,7 @@ def test_the_commands_of_the_other_recipes_are_valid(tmp_path):
     rewards = check_commands(plans[0], every_stage, tmp_path, check_vmt)
     # The manual's recipe gives no weights, so these are the criterion's own.
     assert rewards["tune.seed1"] == RewardSettings(2, 1, "exp", None)
-    assert rewards["bt_both.seed1"].visual_weight == 0.4
+    assert rewards["bt_both.seed1"].extra_rewards == "chrf=0.5"
     assert rewards["bleu.seed1"].visual_weight == 0 and "matcher" not in rewards
 
 
@@ -377,7 +376,7 @@ def test_a_fusion_run_reports_its_gate_and_awareness(toy_data, toy_translator, t
 def test_the_finetune_recipe_needs_no_features():
     made = stages(FINETUNE, "data=d", "start=s")
     assert "matcher" not in made and "--video" not in made["both.seed1"]
-    assert "--text-weight 2 --visual-weight 0" in made["both.seed1"]
+    assert "--extra-rewards chrf=0.5 --visual-weight 0" in made["both.seed1"]
 
 
 def test_the_finetune_recipe_leaves_an_averaged_model(toy_data, toy_translator, tmp_path, started):
