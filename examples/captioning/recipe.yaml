@@ -63,7 +63,11 @@ settings:
 
 derived:
   data: {if: "${prepared}", then: "${prepared}", else: "${stage.prepare}/data"}
-  captioning: {task: video_captioning, video_features: "${features}", seed: "${seed}"}
+  captioning:
+    task: video_captioning
+    video_features: ${features}
+    eval_bleu_args: {beam: 5, lenpen: 1}
+    seed: ${seed}
   tune:
     arch: from_checkpoint
     finetune_from_model: ${stage.xe}/checkpoint_best.pt
